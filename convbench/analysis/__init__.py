@@ -1,0 +1,1 @@
+"""Verdicts and summaries drawn from results. Needs no GPU."""

@@ -1,0 +1,37 @@
+"""The command line. A command parses, calls and prints; it imports what it needs when it runs, so --help is quick."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from convbench.errors import ConvbenchError
+
+COMMANDS = ("sweep", "plan", "tune", "select", "compare", "report", "import", "run", "doctor")
+
+
+class Commands(click.Group):
+    """Finds command NAME as `command` in the module `convbench.cli.NAME`, and turns errors into exit statuses."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ConvbenchError as error:
+            failure = click.ClickException(str(error))
+            failure.exit_code = error.exit_status  # type: ignore[misc]
+            raise failure from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="convbench")
+def main() -> None:
+    """Tune CUDA convolution kernels, and check and time them against cuDNN.
+
+    Exit status: 0 fine, 1 a finding, 2 unusable input, 3 no usable GPU.
+    """

@@ -1,0 +1,23 @@
+"""Writing a file so that it is whole or absent, whatever interrupts the write."""
+
+import os
+import uuid
+from pathlib import Path
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace `path` with `content` in one step, creating its folder. On an OSError the old file is intact."""
+    if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout, must not be replaced
+        path.write_bytes(content)
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

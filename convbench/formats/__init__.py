@@ -1,0 +1,1 @@
+"""Files that users write or save: sweep files, results, and problems from other tools."""
