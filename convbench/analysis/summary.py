@@ -1,0 +1,170 @@
+"""What the rows of a sweep come to: an outcome a problem, and totals for each way of measuring."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from convbench.device import H100, Device, named_device
+from convbench.errors import InputError
+from convbench.measurement import BASELINE, Context, Row, Status
+from convbench.problem import Problem
+
+
+class Setup(NamedTuple):
+    """The part of a context that must be the same before times go into one figure."""
+
+    device: str
+    cache: str
+    dependent_launch: bool
+
+    def __str__(self) -> str:
+        return f"{self.device}, {self.cache} cache, dependent launch {'on' if self.dependent_launch else 'off'}"
+
+
+@cache
+def known_device(name: str) -> Device | None:
+    """The ceilings of the device that a results file names, where convbench has them."""
+    try:
+        return named_device(name)
+    except InputError:
+        return None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One measurement of one problem. A figure is None where a time or the floor that it needs is absent."""
+
+    problem: Problem
+    context: Context
+    winner: Row | None  # the fastest valid candidate of convbench's own
+    baseline: Row | None  # cuDNN's fastest valid plan
+    best: Mapping[str, Row]  # the fastest valid candidate of each of convbench's algorithms
+    failed: tuple[Row, ...]
+    skipped: tuple[Row, ...]
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.context.device, self.context.cache, self.context.dependent_launch)
+
+    @property
+    def time_us(self) -> float | None:
+        return self.winner.time_us if self.winner else None
+
+    @property
+    def baseline_us(self) -> float | None:
+        return self.baseline.time_us if self.baseline else None
+
+    @property
+    def floor_us(self) -> float | None:
+        return self.winner.floor_us if self.winner else None
+
+    @property
+    def speedup(self) -> float | None:
+        return self.baseline_us / self.time_us if self.baseline_us and self.time_us else None
+
+    @property
+    def floor_share(self) -> float | None:
+        """The floor over the winner's time: 1 at the floor."""
+        return self.floor_us / self.time_us if self.floor_us and self.time_us else None
+
+    @property
+    def tflops_per_s(self) -> float | None:
+        return self.problem.flops / self.time_us / 1e6 if self.time_us else None
+
+    @property
+    def gb_per_s(self) -> float | None:
+        return self.problem.traffic_bytes / self.time_us / 1e3 if self.time_us else None
+
+    @property
+    def lost_us(self) -> float | None:
+        """What a kernel at the floor would save over all the layer's occurrences."""
+        return self.problem.count * max(0.0, self.time_us - self.floor_us) if self.time_us and self.floor_us else None
+
+    @property
+    def compute_bound(self) -> bool:
+        """Whether arithmetic sets the floor, not memory. A device of unknown ceilings is given an H100's balance."""
+        device, problem = known_device(self.context.device) or H100, self.problem
+        return (
+            problem.flops / problem.traffic_bytes > device.peak_flops_per_s(problem.dtype) / device.memory_bytes_per_s
+        )
+
+    @property
+    def disturbed(self) -> bool:
+        return any(row.disturbed for row in (*self.best.values(), self.baseline) if row)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Figures over the problems of one setup that both convbench and cuDNN have a time for."""
+
+    setup: Setup
+    problems: int  # all the setup's problems
+    compared: int  # those that the figures cover
+    speedup: float | None  # geometric mean
+    time_us: float  # weighted by count
+    baseline_us: float
+
+
+def summarise(rows: Iterable[Row]) -> list[Outcome]:
+    """An outcome a named problem and context, in first-seen order. Rows of two measurements are never mixed."""
+    groups: dict[Hashable, list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row.problem, row.problem.name, row.context].append(row)
+    return [_outcome(group) for group in groups.values()]
+
+
+def _outcome(rows: list[Row]) -> Outcome:
+    best: dict[str, Row] = {}
+    for row in sorted((row for row in rows if row.status is Status.OK), key=lambda row: row.time_us or 0.0):
+        best.setdefault(row.algorithm, row)
+    baseline = best.pop(BASELINE, None)
+    return Outcome(
+        problem=rows[0].problem,
+        context=rows[0].context,
+        winner=next(iter(best.values()), None),
+        baseline=baseline,
+        best=best,
+        failed=tuple(row for row in rows if row.status.failed),
+        skipped=tuple(row for row in rows if row.status is Status.SKIPPED),
+    )
+
+
+def newest(outcomes: Iterable[Outcome], key: Callable[[Outcome], Hashable]) -> list[Outcome]:
+    """Of outcomes that share a key, the one measured last."""
+    kept: dict[Hashable, Outcome] = {}
+    for outcome in outcomes:
+        if outcome.context.date >= kept.setdefault(key(outcome), outcome).context.date:
+            kept[key(outcome)] = outcome
+    return list(kept.values())
+
+
+def by_setup(outcomes: Iterable[Outcome]) -> dict[Setup, list[Outcome]]:
+    groups: dict[Setup, list[Outcome]] = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome.setup].append(outcome)
+    return dict(groups)
+
+
+def by_time_lost(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    return sorted(outcomes, key=lambda outcome: outcome.lost_us or 0.0, reverse=True)
+
+
+def totals(outcomes: Iterable[Outcome]) -> list[Totals]:
+    """Totals for each setup, in first-seen order."""
+    found = []
+    for setup, group in by_setup(outcomes).items():
+        timed = [(o.problem.count, o.time_us, o.baseline_us) for o in group if o.time_us and o.baseline_us]
+        found.append(
+            Totals(
+                setup=setup,
+                problems=len(group),
+                compared=len(timed),
+                speedup=geometric_mean(theirs / ours for _, ours, theirs in timed) if timed else None,
+                time_us=sum(count * ours for count, ours, _ in timed),
+                baseline_us=sum(count * theirs for count, _, theirs in timed),
+            )
+        )
+    return found

@@ -1,0 +1,94 @@
+"""Outcomes as tables in the terminal."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from convbench.analysis import text
+from convbench.analysis.summary import Outcome, Totals, by_setup, totals
+
+NARROWEST_NAME = 12
+DISTURBED_MARK = "*"
+DISTURBED_NOTE = f"{DISTURBED_MARK} timed while another process used the GPU or the clocks dropped"
+
+
+def print_line(console: Console, line: str = "", style: str = "") -> None:
+    console.print(Text(text.plain(line), style), soft_wrap=True)
+
+
+def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]], words: int) -> None:
+    """A table whose first `words` columns hold words, and the others figures.
+
+    Only the first column ever folds, and only in a terminal. Where that is not enough, lines run over the edge.
+    """
+    cells = [[text.plain(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(headers, *cells, strict=True)]
+    spare = (console.width if console.is_terminal else sys.maxsize) - sum(widths[1:])
+    gap = 2 if widths[0] + 2 * len(widths[1:]) <= spare else 1
+    widths[0] = min(widths[0], max(NARROWEST_NAME, spare - gap * len(widths[1:])))
+    table = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, width=sum(widths) + gap * len(widths[1:]))
+    for index, (header, width) in enumerate(zip(headers, widths, strict=True)):
+        table.add_column(header, width=width, justify="left" if index < words else "right", overflow="fold")
+    for row in cells:
+        table.add_row(*map(Text, row))
+    console.print(table, crop=False)
+
+
+def print_summary(console: Console, outcomes: Iterable[Outcome], *, time_lost: bool = False) -> None:
+    """For each setup: a row a problem in the order given, the totals, and all that went wrong."""
+    for index, (setup, group) in enumerate(by_setup(outcomes).items()):
+        if index:
+            print_line(console)
+        print_line(console, str(setup), "bold")
+        print_line(console)
+        headers = ["problem", "dtype", "winner", "batch", "time us", "rate", "floor", "cuDNN us", "speed-up"]
+        print_table(console, headers + ["lost us"] * time_lost, (_cells(each, time_lost) for each in group), words=3)
+        if any(outcome.disturbed for outcome in group):
+            print_line(console, DISTURBED_NOTE)
+        print_line(console)
+        _print_totals(console, *totals(group))
+        failures = [f"{text.label(row.problem)}: {text.mishap(row)}" for outcome in group for row in outcome.failed]
+        print_list(console, "Failed candidates", failures)
+        unsolved = [f"{text.label(each.problem)}: {text.why_no_winner(each)}" for each in group if not each.winner]
+        print_list(console, "Problems with no winner", unsolved)
+
+
+def print_list(console: Console, title: str, lines: Sequence[str]) -> None:
+    if lines:
+        print_line(console)
+        print_line(console, f"{title}:", "bold red")
+    for line in lines:
+        print_line(console, f"  {line}")
+
+
+def _cells(outcome: Outcome, time_lost: bool) -> list[str]:
+    return [
+        outcome.problem.name,
+        outcome.problem.dtype,
+        outcome.winner.algorithm if outcome.winner else text.ABSENT,
+        str(outcome.problem.batch),
+        DISTURBED_MARK * outcome.disturbed + text.figure(outcome.time_us),
+        text.rate(outcome),
+        text.percent(outcome.floor_share),
+        text.figure(outcome.baseline_us),
+        text.ratio(outcome.speedup),
+        *[text.figure(outcome.lost_us)] * time_lost,
+    ]
+
+
+def _print_totals(console: Console, total: Totals) -> None:
+    if not total.compared:
+        print_line(console, "No speed-up: no problem has a time from both convbench and cuDNN.")
+        return
+    print_line(
+        console, f"Speed-up over cuDNN: {text.ratio(total.speedup)}, geometric mean of {text.covered(total)}", "bold"
+    )
+    print_line(
+        console,
+        f"Total weighted by count: {text.figure(total.time_us)} us, cuDNN {text.figure(total.baseline_us)} us "
+        f"({text.ratio(total.baseline_us / total.time_us)})",
+    )

@@ -1,0 +1,64 @@
+"""Figures and users' names as text, the same in the terminal, Markdown and HTML."""
+
+import re
+
+from convbench.analysis.summary import Outcome, Totals
+from convbench.measurement import Row
+from convbench.problem import Problem
+
+ABSENT = "-"
+# Control characters, and those that break a line or reverse its direction.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    """`text` on one line, with each control character spelt out as its escape."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits from 1 up, and every digit of a larger number."""
+    if value is None:
+        return ABSENT
+    return f"{value:,.{2 if value < 9.995 else 1 if value < 99.95 else 0}f}"
+
+
+def ratio(value: float | None) -> str:
+    return ABSENT if value is None else f"{figure(value)}x"
+
+
+def percent(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:.0%}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def covered(total: Totals) -> str:
+    """Which problems the totals are over."""
+    return ("" if total.compared == total.problems else f"{total.compared:,} of ") + counted(total.problems, "problem")
+
+
+def rate(outcome: Outcome) -> str:
+    """The winner's speed, in the unit of the ceiling that bounds the problem."""
+    if not outcome.winner:
+        return ABSENT
+    return f"{figure(outcome.tflops_per_s)} TFLOP/s" if outcome.compute_bound else f"{figure(outcome.gb_per_s)} GB/s"
+
+
+def label(problem: Problem) -> str:
+    """The name, with the dtype and batch that tell apart the problems of one sweep entry."""
+    return problem.name if problem.name == problem.summary else f"{problem.name} ({problem.dtype} n{problem.batch})"
+
+
+def mishap(row: Row) -> str:
+    """What became of a candidate that has no time."""
+    return f"{row.algorithm} {row.config}".strip() + f": {row.status}" + (f" ({row.note})" if row.note else "")
+
+
+def why_no_winner(outcome: Outcome) -> str:
+    reasons = list(dict.fromkeys(row.note for row in outcome.skipped if row.note))
+    if outcome.failed:
+        reasons.append(f"{counted(len(outcome.failed), 'candidate')} failed")
+    return "; ".join(reasons) or "no candidate was timed"
