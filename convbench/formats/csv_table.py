@@ -1,0 +1,97 @@
+"""A CSV file as rows with line numbers, however a spreadsheet laid it out."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from convbench.errors import InputError
+from convbench.formats.fields import closest, key_spelling
+from convbench.formats.text import error_at
+from convbench.problem import FIELDS
+
+MAX_CSV_MIB = 256
+HEADER_LINES = 50  # the header is looked for this far down
+
+
+def _find_header(path: Path, text: str) -> tuple[int, str]:
+    """The line of the header and its delimiter: the first line that splits into two or more field names."""
+    for number, line in enumerate(islice(io.StringIO(text[: 1 << 16], newline=""), HEADER_LINES), 1):
+        for delimiter in ",;\t|":
+            if len({key_spelling(cell.strip().strip('"')) for cell in line.split(delimiter)} & set(FIELDS)) >= 2:
+                return number, delimiter
+    cause = "has no header row" if text.strip() else "is empty"
+    raise InputError(f"{path}: {cause}; expected columns such as in_channels, out_channels, size and kernel")
+
+
+class CsvTable:
+    """Iterates once over (line, cells). Blank rows, comments, a title and repeats of the header are left out."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.path = path
+        self.header_line, delimiter = _find_header(path, text)
+        self._records = self._read(text, delimiter)
+        self.columns = self._read_header()
+
+    def _read(self, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+        line = 1
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise self.error(line, f"a quote is misplaced or not closed ({error})") from error
+
+    def _read_header(self) -> list[str]:
+        for line, cells in self._records:
+            if line == self.header_line:
+                columns = [key_spelling(cell) for cell in cells]
+                while not columns[-1]:
+                    columns.pop()
+                return columns
+            if sum(bool(cell.strip()) for cell in cells) > 3 and not cells[0].startswith("#"):
+                raise self.error(line, f"this row lies above the header, which is on line {self.header_line}")
+        raise self.error(self.header_line, "the header lies inside a quoted cell")
+
+    def error(self, line: int, cause: object, where: str = "") -> InputError:
+        return error_at(self.path, line, cause, where)
+
+    def positions(self, columns: Sequence[str]) -> list[int]:
+        """Where each of `columns` is. Each must be there exactly once."""
+        if missing := [column for column in columns if column not in self.columns]:
+            near = closest(missing[0], set(self.columns) - set(columns))
+            hint = f"; is {near!r} meant to be {missing[0]!r}?" if near else ""
+            raise self.error(self.header_line, f"the header lacks {', '.join(missing)}{hint}")
+        for column in columns:
+            if self.columns.count(column) > 1:
+                raise self.error(self.header_line, f"the column {column} appears more than once")
+        return [self.columns.index(column) for column in columns]
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        width = len(self.columns)
+        for line, cells in self._records:
+            if len(cells) < width or any(map(str.strip, cells[width:])):
+                if cells[0].startswith("#"):
+                    continue
+                raise self.error(line, f"the row has {len(cells)} cells, and the header has {width}")
+            # A repeated header is what joining two files leaves.
+            if cells[width - 1].strip().lower() != self.columns[-1] or not self._is_header(cells):
+                yield line, cells
+
+    def _is_header(self, cells: list[str]) -> bool:
+        return [key_spelling(cell.lstrip("\ufeff")) for cell in cells[: len(self.columns)]] == self.columns
+
+
+def csv_text(rows: Iterable[Iterable[str]]) -> str:
+    """Rows as CSV with Unix line ends."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)  # with its default line end, it quotes a cell that holds either \r or \n
+    for row in rows:
+        writer.writerow(row)
+        buffer.seek(buffer.tell() - 2)
+        buffer.write("\n")
+        buffer.truncate()
+    return buffer.getvalue()
