@@ -1,0 +1,31 @@
+# Shapes that broke other libraries, or lie on either side of a TMA limit. Some need several GiB.
+problems:
+  - {name: input_past_2e31_elements, dtype: f16, batch: 1, in_channels: 514, out_channels: 1, size: [2048, 2048], kernel: 3, padding: 1}
+  - {name: volume_past_2e31_bytes, dtype: bf16, batch: 1, in_channels: 16, out_channels: 16, size: [124, 1282, 722], kernel: [1, 3, 3]}
+  - {name: output_past_2e31_elements, dtype: f32, batch: 50000, in_channels: 8, out_channels: 16, size: [1, 3840], kernel: 1, groups: 8}
+  - {name: batch_65537, dtype: f32, batch: 65537, in_channels: 4, out_channels: 1, size: [32, 32], kernel: 16, stride: 3}
+  - {name: 65536_output_positions, dtype: bf16, batch: 1, in_channels: 512, out_channels: 512, size: [256, 256], kernel: 3, padding: 1}
+  - {name: long_raw_audio, dtype: f16, batch: 1, in_channels: 1, out_channels: 32, size: [176000], kernel: 7, padding: 3}
+  - {name: 65536_depthwise_channels, dtype: f32, batch: 1, in_channels: 65536, out_channels: 65536, size: [4], kernel: 2, padding: 1, groups: 65536}
+  - {name: wide_three_channel_image, dtype: f32, batch: 1, in_channels: 3, out_channels: 3, size: [360, 640], kernel: 3, padding: 1}
+  - {name: filter_363x363, dtype: f32, batch: 1, in_channels: 1, out_channels: 1, size: [512, 512], kernel: 363, padding: 181}
+  - {name: channels_90_to_45, dtype: f16, batch: 1, in_channels: 90, out_channels: 45, size: [256, 480], kernel: 2, stride: 2, padding: 1}
+  - {name: pointwise_104_to_208, dtype: f32, batch: 1, in_channels: 104, out_channels: 208, size: [28, 28], kernel: 1}
+  - {name: temporal_only_filter, dtype: f16, batch: 1, in_channels: 8, out_channels: 8, size: [5, 7, 13], kernel: [3, 1, 1], padding: [1, 0, 0]}
+  - {name: strided_pointwise, dtype: f32, batch: 1, in_channels: 64, out_channels: 128, size: [8, 8], kernel: 1, stride: 2}
+  - {name: padded_pointwise, dtype: f16, batch: 8, in_channels: 16, out_channels: 32, size: [14, 14], kernel: 1, padding: 1}
+  - {name: dilated_output_extent, dtype: f16, batch: 1, in_channels: 8, out_channels: 8, size: [8, 8], kernel: 3, dilation: 2}
+  - {name: filter_longer_than_input, dtype: f32, batch: 1, in_channels: 768, out_channels: 768, size: [49], kernel: 128, padding: 64, groups: 16}
+  - {name: reduction_of_588, dtype: f16, batch: 1, in_channels: 3, out_channels: 1024, size: [224, 224], kernel: 14, stride: 14}
+  - {name: tma_stride_8, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [67, 67], kernel: 3, stride: 8, padding: 1}
+  - {name: tma_stride_9, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [67, 67], kernel: 3, stride: 9, padding: 1}
+  - {name: tma_2d_corner_64, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [140, 140], kernel: 3, dilation: 64}
+  - {name: tma_2d_corner_65, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [140, 140], kernel: 3, dilation: 65}
+  - {name: tma_3d_corner_8, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [20, 20, 20], kernel: 3, dilation: 8}
+  - {name: tma_3d_corner_9, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [20, 20, 20], kernel: 3, dilation: 9}
+  - {name: tma_2d_padding_127, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [9, 9], kernel: 1, padding: 127}
+  - {name: tma_2d_padding_128, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [9, 9], kernel: 1, padding: 128}
+  - {name: tma_tap_offset_256, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [40, 40], kernel: 3, padding: 128, dilation: 128}
+  - {name: tma_lower_corner_129, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [9, 9], kernel: 3, padding: 129}
+  - {name: tma_1d_corner_32768, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [33000], kernel: 2, dilation: 32768}
+  - {name: tma_1d_corner_32769, dtype: f16, batch: 2, in_channels: 64, out_channels: 64, size: [33000], kernel: 2, dilation: 32769}
