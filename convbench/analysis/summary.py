@@ -108,6 +108,12 @@ class Totals:
     baseline_us: float
 
 
+def time_of(row: Row) -> float:
+    """The time of a valid row."""
+    assert row.time_us is not None
+    return row.time_us
+
+
 def summarise(rows: Iterable[Row]) -> list[Outcome]:
     """An outcome a named problem and context, in first-seen order. Rows of two measurements are never mixed."""
     groups: dict[Hashable, list[Row]] = defaultdict(list)
@@ -118,7 +124,7 @@ def summarise(rows: Iterable[Row]) -> list[Outcome]:
 
 def _outcome(rows: list[Row]) -> Outcome:
     best: dict[str, Row] = {}
-    for row in sorted((row for row in rows if row.status is Status.OK), key=lambda row: row.time_us or 0.0):
+    for row in sorted((row for row in rows if row.status is Status.OK), key=time_of):
         best.setdefault(row.algorithm, row)
     baseline = best.pop(BASELINE, None)
     return Outcome(

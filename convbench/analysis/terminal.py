@@ -1,4 +1,4 @@
-"""Outcomes as tables in the terminal."""
+"""Outcomes and comparisons as tables in the terminal."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from convbench.analysis import text
+from convbench.analysis import findings, text
+from convbench.analysis.compare import Comparison
+from convbench.analysis.rule import Rule
 from convbench.analysis.summary import Outcome, Totals, by_setup, totals
 
 NARROWEST_NAME = 12
-DISTURBED_MARK = "*"
-DISTURBED_NOTE = f"{DISTURBED_MARK} timed while another process used the GPU or the clocks dropped"
 
 
 def print_line(console: Console, line: str = "", style: str = "") -> None:
@@ -48,19 +48,47 @@ def print_summary(console: Console, outcomes: Iterable[Outcome], *, time_lost: b
         headers = ["problem", "dtype", "winner", "batch", "time us", "rate", "floor", "cuDNN us", "speed-up"]
         print_table(console, headers + ["lost us"] * time_lost, (_cells(each, time_lost) for each in group), words=3)
         if any(outcome.disturbed for outcome in group):
-            print_line(console, DISTURBED_NOTE)
+            print_line(console, text.DISTURBED_NOTE)
         print_line(console)
         _print_totals(console, *totals(group))
-        failures = [f"{text.label(row.problem)}: {text.mishap(row)}" for outcome in group for row in outcome.failed]
-        print_list(console, "Failed candidates", failures)
-        unsolved = [f"{text.label(each.problem)}: {text.why_no_winner(each)}" for each in group if not each.winner]
-        print_list(console, "Problems with no winner", unsolved)
+        for title, remarks in text.troubles(group).items():
+            _print_list(console, title, remarks)
 
 
-def print_list(console: Console, title: str, lines: Sequence[str]) -> None:
+def print_comparisons(
+    console: Console, comparisons: Iterable[Comparison], rule: Rule, *, everything: bool = False
+) -> None:
+    for index, comparison in enumerate(comparisons):
+        if index:
+            print_line(console)
+        _print_comparison(console, comparison, rule, everything)
+
+
+def _print_comparison(console: Console, comparison: Comparison, rule: Rule, everything: bool) -> None:
+    """The listings, then the counts, and the verdict last, where a CI log ends."""
+    print_line(console, findings.setups(comparison), "bold")
+    for listing in findings.listings(comparison, everything=everything):
+        if listing.headers:
+            _print_title(console, listing.title)
+            print_table(console, listing.headers, listing.rows, listing.words)
+        else:
+            _print_list(console, listing.title, [": ".join(row) for row in listing.rows])
+        if listing.left_out:
+            print_line(console, findings.left_out(listing))
+    print_line(console)
+    for fact in findings.facts(comparison, rule):
+        print_line(console, fact)
+    print_line(console, findings.headline(comparison), "bold green" if comparison.passed else "bold red")
+
+
+def _print_title(console: Console, title: str) -> None:
+    print_line(console)
+    print_line(console, f"{title}:", "bold")
+
+
+def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
     if lines:
-        print_line(console)
-        print_line(console, f"{title}:", "bold red")
+        _print_title(console, title)
     for line in lines:
         print_line(console, f"  {line}")
 
@@ -71,7 +99,7 @@ def _cells(outcome: Outcome, time_lost: bool) -> list[str]:
         outcome.problem.dtype,
         outcome.winner.algorithm if outcome.winner else text.ABSENT,
         str(outcome.problem.batch),
-        DISTURBED_MARK * outcome.disturbed + text.figure(outcome.time_us),
+        text.marked_time(outcome),
         text.rate(outcome),
         text.percent(outcome.floor_share),
         text.figure(outcome.baseline_us),

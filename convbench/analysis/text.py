@@ -1,12 +1,14 @@
 """Figures and users' names as text, the same in the terminal, Markdown and HTML."""
 
 import re
+from collections.abc import Sequence
 
 from convbench.analysis.summary import Outcome, Totals
 from convbench.measurement import Row
 from convbench.problem import Problem
 
 ABSENT = "-"
+DISTURBED_NOTE = "* timed while another process used the GPU or the clocks dropped"
 # Control characters, and those that break a line or reverse its direction.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -14,6 +16,11 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 def plain(text: str) -> str:
     """`text` on one line, with each control character spelt out as its escape."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shortened(text: str, most: int) -> str:
+    """`text` with its middle left out if it is long, since layers' names differ at either end."""
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}...{text[2 - most // 2 :]}"
 
 
 def figure(value: float | None) -> str:
@@ -40,6 +47,10 @@ def covered(total: Totals) -> str:
     return ("" if total.compared == total.problems else f"{total.compared:,} of ") + counted(total.problems, "problem")
 
 
+def marked_time(outcome: Outcome) -> str:
+    return "*" * outcome.disturbed + figure(outcome.time_us)
+
+
 def rate(outcome: Outcome) -> str:
     """The winner's speed, in the unit of the ceiling that bounds the problem."""
     if not outcome.winner:
@@ -62,3 +73,13 @@ def why_no_winner(outcome: Outcome) -> str:
     if outcome.failed:
         reasons.append(f"{counted(len(outcome.failed), 'candidate')} failed")
     return "; ".join(reasons) or "no candidate was timed"
+
+
+def troubles(outcomes: Sequence[Outcome]) -> dict[str, list[str]]:
+    """All that went wrong in a sweep, under its headings."""
+    return {
+        "Failed candidates": [f"{label(row.problem)}: {mishap(row)}" for each in outcomes for row in each.failed],
+        "Problems with no winner": [
+            f"{label(each.problem)}: {why_no_winner(each)}" for each in outcomes if not each.winner
+        ],
+    }

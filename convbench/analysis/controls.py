@@ -1,0 +1,79 @@
+"""How far the machine moved between two runs, read from what no commit changes: an empty kernel and cuDNN.
+
+The model is `new = base * scale + shift`. The empty kernel gives the shift, and cuDNN the scale.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from convbench.analysis.rule import Rule
+from convbench.analysis.summary import Outcome
+
+Pair = tuple[Outcome, Outcome]  # one problem in the base run and the new one, with a winner in both
+
+
+@dataclass(frozen=True)
+class Drift:
+    """What the controls say of one problem. The default corrects nothing."""
+
+    shift_us: float = 0.0
+    excess_shift_us: float = 0.0  # how far the empty kernel moved beyond what is believed of a launch
+    peer_scale: float | None = None  # cuDNN's median over like problems: steady, but blind to one race's luck
+    race_scale: float | None = None  # cuDNN in this problem's race: sees that luck, but adds noise of its own
+
+    @property
+    def controlled(self) -> bool:
+        return self.peer_scale is not None or self.race_scale is not None
+
+    def scale(self, race_weight: float) -> float:
+        peers = self.peer_scale or 1.0
+        return peers + race_weight * ((self.race_scale or peers) - peers)
+
+    def change(self, base_us: float, new_us: float, race_weight: float) -> float:
+        """The relative change that the machine does not account for."""
+        return (new_us - self.shift_us) / (base_us * self.scale(race_weight)) - 1
+
+
+def drifts(pairs: Sequence[Pair], rule: Rule) -> list[Drift]:
+    """The drift of each pair."""
+    moves_us = [_launch_move_us(*pair) for pair in pairs]
+    shifts_us = [max(-rule.allowance_us, min(rule.allowance_us, move_us)) for move_us in moves_us]
+    scales = [_cudnn_scale(*pair, shift_us) for pair, shift_us in zip(pairs, shifts_us, strict=True)]
+    kinds = [_kind(base, rule) for base, _ in pairs]
+    peers: dict[str, list[float]] = defaultdict(list)
+    for kind, scale in zip(kinds, scales, strict=True):
+        if scale:
+            peers[kind].append(scale)
+    medians = {kind: median(found) for kind, found in peers.items() if len(found) >= rule.least_peers}
+
+    found = []
+    for pair, move_us, shift_us, scale, kind in zip(pairs, moves_us, shifts_us, scales, kinds, strict=True):
+        # Plans that tie swap places from run to run. A swap that also moves the time says nothing of the machine.
+        swapped = scale and _plan_changed(*pair) and abs(scale / medians.get(kind, 1.0) - 1) > rule.tolerance
+        found.append(Drift(shift_us, abs(move_us - shift_us), medians.get(kind), None if swapped else scale))
+    return found
+
+
+def _kind(outcome: Outcome, rule: Rule) -> str:
+    """What bounds a problem. A power limit slows each kind by its own amount."""
+    if (outcome.time_us or 0.0) < rule.large_us:
+        return "launch"
+    return "arithmetic" if outcome.compute_bound else "memory"
+
+
+def _launch_move_us(base: Outcome, new: Outcome) -> float:
+    before, after = (outcome.winner and outcome.winner.launch_us for outcome in (base, new))
+    return after - before if before and after else 0.0
+
+
+def _cudnn_scale(base: Outcome, new: Outcome, shift_us: float) -> float | None:
+    if base.context.cudnn != new.context.cudnn or base.disturbed or new.disturbed:
+        return None
+    before, after = base.baseline_us, new.baseline_us
+    return (after - shift_us) / before if before and after and after > shift_us else None
+
+
+def _plan_changed(base: Outcome, new: Outcome) -> bool:
+    return bool(base.baseline and new.baseline and base.baseline.config != new.baseline.config)

@@ -1,0 +1,46 @@
+"""`convbench compare`: the CI verdict."""
+
+from pathlib import Path
+
+import click
+
+from convbench.analysis.rule import Rule
+
+
+@click.command("compare")
+@click.argument("base", metavar="BASE.csv", type=click.Path(path_type=Path))
+@click.argument("new", metavar="NEW.csv", type=click.Path(path_type=Path))
+@click.option(
+    "--markdown", metavar="FILE", type=click.Path(path_type=Path), help="Also write the verdict for a pull request."
+)
+@click.option(
+    "--tolerance",
+    metavar="PERCENT",
+    type=click.IntRange(1, 100),
+    default=round(100 * Rule.tolerance),
+    show_default=True,
+    help="The change in a problem's best time that counts. The other margins scale with it.",
+)
+@click.option("--all", "everything", is_flag=True, help="List every time, unchanged ones too.")
+@click.option("--force", is_flag=True, help="Compare runs of different devices, cache modes or launch modes.")
+def command(base: Path, new: Path, markdown: Path | None, tolerance: int, everything: bool, force: bool) -> None:
+    """Judge a sweep against an earlier one.
+
+    Each problem's best time, and each algorithm's, is slower, faster, the same, or too noisy to say, once the
+    machine's own drift is taken out. Exits 1 on a regression, a failed candidate or a missing problem.
+    """
+    from convbench.analysis.compare import compare
+    from convbench.analysis.markdown import comparison_markdown
+    from convbench.analysis.output import save_report
+    from convbench.analysis.terminal import print_comparisons
+    from convbench.cli.console import out
+    from convbench.formats.results import read_results
+
+    rule = Rule(tolerance=tolerance / 100)
+    comparisons = compare(read_results(base), read_results(new), rule, force=force)
+    print_comparisons(out, comparisons, rule, everything=everything)
+    if markdown:
+        sections = (comparison_markdown(each, rule, everything=everything) for each in comparisons)
+        save_report(markdown, "\n".join(sections), sources=(base, new))
+    if not all(comparison.passed for comparison in comparisons):
+        raise click.exceptions.Exit(1)
