@@ -92,7 +92,7 @@ def test_unlike_setups_are_never_merged(other):
 
 def test_the_table_keeps_the_order_and_is_followed_by_what_went_wrong():
     lines = [" ".join(line.split()) for line in printed(ROWS).splitlines() if line]
-    assert lines[2:] == [
+    assert lines[3:] == [
         "pointwise f16 im2col 32 20.0 1,285 GB/s 40% 10.0 0.50x",
         "dense f16 tma 32 16.0 462 TFLOP/s 62% 128 8.00x",
         "huge f16 - 99999 - - - - -",
@@ -109,7 +109,7 @@ def test_the_table_keeps_the_order_and_is_followed_by_what_went_wrong():
 def test_figures_are_never_cut(width, terminal):
     rows = race(problem("x" * 70, dtype="bf16", batch=4096), {"tiling2d": 12345.0, "cudnn": 7654321.0}, disturbed=True)
     output = printed(rows, width=width, force_terminal=terminal)
-    line = output.splitlines()[3]
+    line = output.splitlines()[4]
     assert line.split()[1:] == ["bf16", "tiling2d", "4096", "*12,345", "76.7", "TFLOP/s", "10%", "7,654,321", "620x"]
     assert len(line) <= 80 if terminal else "x" * 70 in line
     assert "* timed while another process" in output
@@ -175,7 +175,7 @@ def test_a_page_with_times_absent(rows, plots):
 def test_report_sorts_by_time_lost_and_writes_the_same_page_each_time(report, tmp_path):
     result = report("a.csv", "--html", "out/first.html")
     report("a.csv", "--html", "out/second.html")
-    table = [line.split() for line in result.stdout.splitlines()[3:6]]
+    table = [line.split() for line in result.stdout.splitlines()[4:7]]
     assert [(cells[0], cells[-1]) for cells in table] == [("dense", "18.0"), ("pointwise", "12.0"), ("huge", "-")]
     assert (result.exit_code, result.stderr) == (0, "Wrote out/first.html\n")
     assert (tmp_path / "out/first.html").read_bytes() == (tmp_path / "out/second.html").read_bytes()

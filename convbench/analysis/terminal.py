@@ -26,7 +26,8 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
     Only the first column ever folds, and only in a terminal. Where that is not enough, lines run over the edge.
     """
     cells = [[text.plain(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(headers, *cells, strict=True)]
+    columns = zip(headers, *cells, strict=True)
+    widths = [max(map(cell_len, [*header.splitlines(), *column])) for header, *column in columns]
     spare = (console.width if console.is_terminal else sys.maxsize) - sum(widths[1:])
     gap = 2 if widths[0] + 2 * len(widths[1:]) <= spare else 1
     widths[0] = min(widths[0], max(NARROWEST_NAME, spare - gap * len(widths[1:])))
@@ -45,8 +46,8 @@ def print_summary(console: Console, outcomes: Iterable[Outcome], *, time_lost: b
             print_line(console)
         print_line(console, str(setup), "bold")
         print_line(console)
-        headers = ["problem", "dtype", "winner", "batch", "time us", "rate", "floor", "cuDNN us", "speed-up"]
-        print_table(console, headers + ["lost us"] * time_lost, (_cells(each, time_lost) for each in group), words=3)
+        headers = ["problem", "dtype", "winner", "batch", "time\nus", "rate", "of\nfloor", "cuDNN\nus", "speed-\nup"]
+        print_table(console, headers + ["lost\nus"] * time_lost, (_cells(each, time_lost) for each in group), words=3)
         if any(outcome.disturbed for outcome in group):
             print_line(console, text.DISTURBED_NOTE)
         print_line(console)

@@ -16,14 +16,14 @@ from convbench.analysis.rule import Rule
 @click.option(
     "--tolerance",
     metavar="PERCENT",
-    type=click.IntRange(1, 100),
-    default=round(100 * Rule.tolerance),
+    type=click.FloatRange(0, 100, min_open=True),
+    default=round(100 * Rule.tolerance, 6),
     show_default=True,
     help="The change in a problem's best time that counts. The other margins scale with it.",
 )
 @click.option("--all", "everything", is_flag=True, help="List every time, unchanged ones too.")
 @click.option("--force", is_flag=True, help="Compare runs of different devices, cache modes or launch modes.")
-def command(base: Path, new: Path, markdown: Path | None, tolerance: int, everything: bool, force: bool) -> None:
+def command(base: Path, new: Path, markdown: Path | None, tolerance: float, everything: bool, force: bool) -> None:
     """Judge a sweep against an earlier one.
 
     Each problem's best time, and each algorithm's, is slower, faster, the same, or too noisy to say, once the
