@@ -1,0 +1,85 @@
+"""From a problem to a job: prune the candidates by their estimates, and compile the rest side by side."""
+
+import os
+from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+
+from convbench.algorithms import Candidate, candidates
+from convbench.algorithms.case import Case, Refusal
+from convbench.algorithms.launch import Binary
+from convbench.bench.job import Entrant, Job, Label, Options, Result
+from convbench.cuda import compiler
+from convbench.device import Device
+from convbench.measurement import Status
+from convbench.problem import Problem
+
+# How many of a kernel's candidates are screened, by how far its best estimate is behind the best of all.
+QUOTAS = ((1.4, 28), (2.5, 6))
+LEAST_QUOTA = 3  # for the best kernel of an algorithm, however far behind
+TOO_SLOW_US, TOO_SLOW_RATIO = 250_000, 10
+
+
+def shortlist(case: Case, algorithms: tuple[str, ...]) -> list[tuple[float, Candidate]]:
+    """(estimate, candidate), each kernel's best first."""
+    kernels: dict[str, list[tuple[float, Candidate]]] = defaultdict(list)
+    for algorithm in algorithms:
+        with suppress(Refusal):
+            for candidate in candidates(case, algorithm):
+                kernels[candidate.kernel].append((candidate.estimate_us(case), candidate))
+    ranked = sorted(sorted(estimates) for estimates in kernels.values())
+    chosen: list[tuple[float, Candidate]] = []
+    for estimates in ranked:
+        best_us, best = estimates[0]
+        represented = any(candidate.algorithm == best.algorithm for _, candidate in chosen)
+        quotas = (quota for behind, quota in QUOTAS if best_us <= behind * ranked[0][0][0])
+        chosen += estimates if case.exhaustive else estimates[: next(quotas, 0 if represented else LEAST_QUOTA)]
+    return chosen
+
+
+class Workshop:
+    """Compiles on all but one of the cores; that one is the worker's."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) - 1), "nvrtc")
+        self._build = lru_cache(maxsize=4096)(lambda binary: self._pool.submit(compiler.build, binary))
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def order(self, problem: Problem, device: Device, options: Options) -> "Order":
+        """Starts the builds, and returns at once."""
+        case = Case(problem, device, exhaustive=options.exhaustive)
+        chosen = shortlist(case, options.algorithms)
+        entrants, settled = [], []
+        for estimate_us, candidate in chosen:
+            label = Label(candidate.algorithm, str(candidate))
+            if estimate_us > max(TOO_SLOW_US, TOO_SLOW_RATIO * chosen[0][0]):
+                settled.append(Result(label, Status.SKIPPED, "by its estimate, too slow to time"))
+                continue
+            try:
+                entrants.append(Entrant(label, candidate.plan(case), estimate_us))
+            except Refusal as refusal:
+                settled.append(Result(label, Status.SKIPPED, str(refusal)))
+        builds = {launch.binary: self._build(launch.binary) for entrant in entrants for launch in entrant.plan.launches}
+        return Order(Job(problem, options, tuple(entrants), {}, tuple(settled)), builds)
+
+
+class Order:
+    """A job whose kernels are being compiled."""
+
+    def __init__(self, job: Job, builds: dict[Binary, Future[bytes]]) -> None:
+        self._job, self._builds = job, builds
+
+    def collect(self) -> Job:
+        job = self._job
+        entrants, cubins, settled = [], dict[Binary, bytes](), list(job.settled)
+        for entrant in job.entrants:
+            try:
+                cubins |= {launch.binary: self._builds[launch.binary].result() for launch in entrant.plan.launches}
+                entrants.append(entrant)
+            except compiler.BuildError as error:
+                status = Status.SKIPPED if isinstance(error, compiler.SpillError) else Status.BUILD_FAILED
+                settled.append(Result(entrant.label, status, " ".join(str(error).split())[:500]))
+        return Job(job.problem, job.options, tuple(entrants), cubins, tuple(settled))

@@ -1,0 +1,60 @@
+"""A sweep: many problems, each stored as it finishes, so that an interrupted sweep resumes."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from convbench.bench.crew import Crew, LocalCrew
+from convbench.bench.job import Options
+from convbench.bench.station import Station
+from convbench.cache import Entry, digest
+from convbench.cuda.driver import describe
+from convbench.measurement import Context, Row, Status
+from convbench.problem import SHAPE_FIELDS, Problem
+
+Progress = Callable[[Problem, bool], None]  # a problem is done; whether an interrupted sweep had done it
+
+
+def local_crew(ordinals: Sequence[int]) -> Crew:
+    devices = [describe(ordinal) for ordinal in ordinals]  # before any worker starts
+    return LocalCrew(list(map(Station, ordinals, devices)))
+
+
+def _encoded(rows: list[Row]) -> bytes:
+    return json.dumps([asdict(row) | {"problem": None} for row in rows]).encode()
+
+
+def _decoded(problem: Problem, stored: bytes) -> list[Row]:
+    return [
+        Row(**row | {"problem": problem, "context": Context(**row["context"]), "status": Status(row["status"])})
+        for row in json.loads(stored)
+    ]
+
+
+@contextmanager
+def sweep(
+    problems: Sequence[Problem], options: Options, crew: Crew, purpose: object, progress: Progress = lambda *_: None
+) -> Iterator[dict[Problem, list[Row]]]:
+    """Measure distinct problems, close the crew, and give the rows in the problems' order.
+
+    What was measured is forgotten once the `with` block ends well, so save it there. Until then a sweep with the same
+    `purpose`, such as its output file, takes it over.
+    """
+    with closing(crew):
+        method = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
+        key = digest(purpose, options, crew.identity(), method)
+        journal = {p: Entry("sweeps", key, [getattr(p, field) for field in SHAPE_FIELDS]) for p in problems}
+        measured = {}
+        for problem, entry in journal.items():
+            if stored := entry.read():
+                measured[problem] = _decoded(problem, stored)
+                progress(problem, True)
+        for problem, rows in crew.measure([problem for problem in problems if problem not in measured], options):
+            journal[problem].write(_encoded(rows))
+            measured[problem] = rows
+            progress(problem, False)
+    yield {problem: measured[problem] for problem in problems}
+    for entry in journal.values():
+        entry.remove()

@@ -1,0 +1,64 @@
+"""Running a sweep from a command: the choice of GPUs, and progress on stderr."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from convbench.analysis.text import plain
+from convbench.bench.crew import Crew
+from convbench.bench.job import Options
+from convbench.bench.sweep import local_crew, sweep
+from convbench.cli.console import err, note
+from convbench.cuda.driver import device_count
+from convbench.errors import InputError, NoGpuError
+from convbench.measurement import Row
+from convbench.problem import Problem
+
+
+def _ordinals(devices: str) -> list[int]:
+    if devices.lower() == "all":
+        return list(range(device_count()))
+    words = [word.strip() for word in devices.split(",")]
+    if not all(word.isdecimal() for word in words) or len(set(map(int, words))) < len(words):
+        raise InputError(f"--devices takes `all` or distinct numbers such as 0,1; got {devices!r}")
+    return list(map(int, words))
+
+
+def _crew(devices: str | None, scheduler: str | None) -> Crew:
+    if scheduler:
+        if devices:
+            raise InputError("--devices is for this machine: with --scheduler, each Dask worker uses its own GPU")
+        from convbench.bench.cluster import ClusterCrew
+
+        return ClusterCrew(scheduler)
+    try:
+        return local_crew(_ordinals(devices or "0"))
+    except NoGpuError as error:
+        raise NoGpuError(f"{error}; `convbench plan` lists the candidates without one") from error
+
+
+@contextmanager
+def measured(
+    problems: Sequence[Problem],
+    options: Options,
+    output: Path,
+    devices: str | None = None,
+    scheduler: str | None = None,
+) -> Iterator[list[Row]]:
+    """The rows of a sweep. Write `output` inside the block: until that ends well, a rerun resumes."""
+    crew = _crew(devices, scheduler)
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+        task = bar.add_task("starting", total=len(problems))
+
+        def advance(problem: Problem, resumed: bool) -> None:
+            bar.update(task, advance=1, description=plain(problem.name))
+            if resumed or not err.is_terminal:
+                origin = " (from the interrupted sweep)" if resumed else ""
+                note(f"[{bar.tasks[0].completed:.0f}/{len(problems)}] {problem.name}{origin}")
+
+        with sweep(problems, options, crew, str(output.resolve()), advance) as results:
+            bar.stop()
+            yield [row for rows in results.values() for row in rows]

@@ -1,0 +1,59 @@
+"""Arguments and options that several commands take."""
+
+import logging
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import click
+
+from convbench.device import KNOWN_DEVICES, Device, named_device
+from convbench.errors import InputError
+from convbench.measurement import ALGORITHMS
+from convbench.problem import Problem
+
+sweep_files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+problem_patterns = click.option(
+    "-p",
+    "--problem",
+    "patterns",
+    metavar="NAME",
+    multiple=True,
+    help="Only problems of this name, or of this shape as `plan` prints it; * and ? are wildcards. Repeatable.",
+)
+algorithms = click.option(
+    "-a",
+    "--algorithm",
+    "algorithms",
+    type=click.Choice(ALGORITHMS, case_sensitive=False),
+    multiple=True,
+    callback=lambda _context, _option, chosen: tuple(name for name in ALGORITHMS if name in chosen or not chosen),
+    help="Only this algorithm. Repeatable.",
+)
+device_name = click.option(
+    "--device",
+    "device_name",
+    metavar="NAME",
+    help=f"Describe this GPU ({', '.join(KNOWN_DEVICES)}). Default: the one present, else an H100.",
+)
+
+
+def chosen_problems(files: Sequence[Path], patterns: Sequence[str] = ()) -> list[Problem]:
+    from convbench.formats.sweep_file import read_sweeps
+
+    logging.basicConfig(format="%(message)s")
+    problems = read_sweeps(files)
+
+    def matches(problem: Problem, pattern: str) -> bool:
+        return any(text == pattern or fnmatchcase(text, pattern) for text in (problem.name, problem.summary))
+
+    for pattern in patterns:
+        if not any(matches(problem, pattern) for problem in problems):
+            raise InputError(f"no problem is named {pattern!r}: `convbench plan` lists them")
+    return [problem for problem in problems if not patterns or any(matches(problem, each) for each in patterns)]
+
+
+def chosen_device(name: str | None) -> Device:
+    from convbench.cuda.driver import present_device
+
+    return named_device(name) if name else present_device()

@@ -1,0 +1,67 @@
+"""`convbench sweep`"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from convbench.cli import options as shared
+from convbench.errors import InputError
+
+
+def _output_path(files: Sequence[Path], output: Path | None) -> Path:
+    """Checked before any GPU work, so that hours of it do not end at a path that cannot be written."""
+    path = output or Path("results") / f"{files[0].stem}.csv"
+    if any(path.resolve() == file.resolve() for file in files):
+        raise InputError(f"{path}: the results would overwrite this sweep file: name another with -o")
+    existing = next(each for each in (path, *path.absolute().parents) if each.exists())
+    if not os.access(existing, os.W_OK) or existing.is_dir() == (existing == path):
+        raise InputError(f"{path}: cannot be written")
+    return path
+
+
+@click.command("sweep")
+@shared.sweep_files
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="Results CSV. Default: results/<stem>.csv")
+@shared.algorithms
+@shared.problem_patterns
+@click.option(
+    "--cache",
+    type=click.Choice(("cold", "warm")),
+    default="cold",
+    show_default=True,
+    help="Rotate over more data than the L2 holds, or keep to one set of tensors.",
+)
+@click.option("--dependent-launch/--no-dependent-launch", default=True, help="Let a launch overlap the one before it.")
+@click.option("--exhaustive", is_flag=True, help="Screen every candidate, not only those that the estimate puts first.")
+@click.option("--devices", metavar="0,1|all", help="The GPUs to run a worker on. Default: 0")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+def command(
+    files: Sequence[Path],
+    output: Path | None,
+    algorithms: tuple[str, ...],
+    patterns: Sequence[str],
+    cache: str,
+    dependent_launch: bool,
+    exhaustive: bool,
+    devices: str | None,
+    scheduler: str | None,
+) -> None:
+    """Validate, time and rank the candidates for each problem, beside cuDNN."""
+    from convbench.analysis.summary import summarise
+    from convbench.analysis.terminal import print_summary
+    from convbench.bench.job import Options
+    from convbench.cli.console import note, out
+    from convbench.cli.measuring import measured
+    from convbench.formats.results import write_results
+
+    problems, path = shared.chosen_problems(files, patterns), _output_path(files, output)
+    options = Options(algorithms, cache, dependent_launch, exhaustive)
+    with measured(problems, options, path, devices, scheduler) as rows:
+        write_results(path, rows)
+    outcomes = summarise(rows)
+    print_summary(out, outcomes)
+    note(f"wrote {path}")
+    if any(outcome.failed or not outcome.winner for outcome in outcomes):
+        raise SystemExit(1)

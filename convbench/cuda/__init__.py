@@ -1,0 +1,1 @@
+"""The only code that calls the CUDA driver, NVRTC or NVML."""

@@ -1,0 +1,113 @@
+// The element type, its conversions to and from fp32, and vector access to global memory.
+// Constants: DTYPE.
+#pragma once
+
+#include "constants.cuh"
+
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+template <bool CONDITION, class IfTrue, class IfFalse>
+struct Select {
+  using Type = IfTrue;
+};
+template <class IfTrue, class IfFalse>
+struct Select<false, IfTrue, IfFalse> {
+  using Type = IfFalse;
+};
+
+enum { F16, BF16, F32, TF32 };
+constexpr bool HALF = DTYPE == F16 || DTYPE == BF16;
+using Element = Select<HALF, unsigned short, u32>::Type;  // raw bits, so that no CUDA header is needed
+constexpr int ELEMENT_BYTES = sizeof(Element);
+constexpr int PER_WORD = 4 / ELEMENT_BYTES;
+constexpr int PER_CHUNK = 16 / ELEMENT_BYTES;  // a chunk is 16 bytes: the widest access, and a row of an 8x8 matrix
+
+constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+constexpr int least(int a, int b) { return a < b ? a : b; }
+
+// Element `index` of a 32-bit word.
+inline float unpack(u32 word, int index) {
+  if constexpr (DTYPE == F16) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<unsigned short>(word >> 16 * index)));
+    return value;
+  }
+  return __uint_as_float(DTYPE != BF16 ? word : index ? word & 0xffff0000 : word << 16);
+}
+
+// Two 16-bit elements in a word, rounded to nearest.
+inline u32 pack(float low, float high) {
+  u32 word;
+  if constexpr (DTYPE == F16) {
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+  }
+  return word;
+}
+
+// Tensor cores ignore the low 13 bits of a tf32 operand, so without this they would round towards zero.
+inline u32 round_to_tf32(u32 bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+}
+
+// An fp32 value as high + low, each a tf32 operand. The high part is kept finite, so that an infinity lies in the low
+// part alone and is never subtracted from itself.
+struct Parts {
+  u32 high, low;
+};
+inline Parts split_tf32(u32 bits) {
+  constexpr float LARGEST = 0x1.ffcp127f;
+  const float value = __uint_as_float(bits);
+  const u32 high = (__float_as_uint(fminf(fmaxf(value, -LARGEST), LARGEST)) + 0x1000) & 0xffffe000;
+  return {high, __float_as_uint(value - __uint_as_float(high))};
+}
+
+// COUNT neighbouring elements, held in whole registers and moved by one instruction.
+template <int COUNT>
+struct alignas(COUNT* ELEMENT_BYTES < 4 ? 4 : COUNT* ELEMENT_BYTES) Vector {
+  static constexpr int BYTES = COUNT * ELEMENT_BYTES;
+  u32 words[ceil_div(BYTES, 4)];
+
+  float operator[](int i) const { return unpack(words[i / PER_WORD], i % PER_WORD); }
+
+  static Vector of(const float* values) {
+    Vector vector;
+#pragma unroll
+    for (int i = 0; i < COUNT; i += PER_WORD)
+      vector.words[i / PER_WORD] = HALF ? pack(values[i], COUNT > 1 ? values[i + 1] : 0.f) : __float_as_uint(values[i]);
+    return vector;
+  }
+
+  // Zeros where not `wanted`, and then `from` is not read. These are ordinary loads: a read-only one may be moved
+  // above the wait for the previous kernel.
+  static Vector load(const Element* from, bool wanted = true) {
+    Vector vector{};
+    if constexpr (BYTES == 2) {
+      if (wanted) vector.words[0] = *from;
+    } else {
+      if (wanted) vector = *reinterpret_cast<const Vector*>(from);
+    }
+    return vector;
+  }
+
+  void store(Element* to) const {
+    if constexpr (BYTES == 2) {
+      *to = words[0];
+    } else {
+      *reinterpret_cast<Vector*>(to) = *this;
+    }
+  }
+};
+
+// A chunk put together from single elements; `element(i)` gives the bits of the i-th.
+template <class Source>
+inline Vector<PER_CHUNK> gather_chunk(Source element) {
+  Vector<PER_CHUNK> chunk;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) chunk.words[i] = HALF ? element(2 * i) | element(2 * i + 1) << 16 : element(i);
+  return chunk;
+}

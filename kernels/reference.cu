@@ -1,0 +1,39 @@
+// The convolution in fp64, an output a thread, without the bias. It checks cuDNN and stands in for it, so it is plain,
+// and shares no geometry with the other kernels. Tensors are dense.
+//
+// With `indices`, thread i computes output indices[i] and writes by how much `claimed` is off there. Else it writes
+// output i.
+
+#include "ptx.cuh"
+
+struct Shape {
+  const i64* indices;
+  const float* claimed;
+  i64 count, in_channels, out_channels, groups;
+  i64 size[3], out[3], taps[3], stride[3], padding[3], dilation[3];
+};
+
+extern "C" __global__ void reference(const Element* x, const Element* w, float* result, const Shape s) {
+  await_previous_kernel();
+  const i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (i >= s.count) return;
+  const i64 index = s.indices ? s.indices[i] : i, k = index % s.out_channels, pixel = index / s.out_channels;
+  const i64 ow = pixel % s.out[2], oh = pixel / s.out[2] % s.out[1], od = pixel / s.out[2] / s.out[1] % s.out[0];
+  const i64 n = pixel / s.out[2] / s.out[1] / s.out[0];
+  const i64 channels = s.in_channels / s.groups, first_channel = k / (s.out_channels / s.groups) * channels;
+
+  double sum = 0;
+  for (i64 t = 0; t < s.taps[0]; ++t)
+    for (i64 r = 0; r < s.taps[1]; ++r)
+      for (i64 q = 0; q < s.taps[2]; ++q) {
+        const i64 d = od * s.stride[0] - s.padding[0] + t * s.dilation[0];
+        const i64 h = oh * s.stride[1] - s.padding[1] + r * s.dilation[1];
+        const i64 v = ow * s.stride[2] - s.padding[2] + q * s.dilation[2];
+        if (d < 0 || d >= s.size[0] || h < 0 || h >= s.size[1] || v < 0 || v >= s.size[2]) continue;
+        const Element* inputs = x + (((n * s.size[0] + d) * s.size[1] + h) * s.size[2] + v) * s.in_channels + first_channel;
+        const Element* weights = w + (((k * s.taps[0] + t) * s.taps[1] + r) * s.taps[2] + q) * channels;
+#pragma unroll 8
+        for (i64 c = 0; c < channels; ++c) sum += double(Vector<1>::load(inputs + c)[0]) * Vector<1>::load(weights + c)[0];
+      }
+  result[i] = s.indices ? s.claimed[index] - sum : sum;
+}

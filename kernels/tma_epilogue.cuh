@@ -1,0 +1,157 @@
+// The three ways from a `tma` kernel's sums to the output: staged in shared memory for TMA to store, straight from
+// registers, or added up over a cluster first.
+// Constants: STAGE_ROW, the bytes of one pixel in one block of the staging buffer.
+#pragma once
+
+#include "epilogue.cuh"
+#include "tma_pipeline.cuh"
+
+using TileSums = Sums[M_BLOCKS];
+constexpr int FRAGMENTS = WGMMA_N / 8;  // 16 x 8 pieces in a warp's share of one product
+constexpr int STAGE_CHANNELS = STAGE_ROW / ELEMENT_BYTES;
+
+// The first of the 16 rows that this warp holds of its product number `block`.
+inline int first_row(int block) {
+  const int warp = threadIdx.x / 32 % TEAM_WARPS;
+  return (warp / 4 * M_BLOCKS + block) * 64 + warp % 4 * 16;
+}
+
+inline void start_at_bias(TileSums& sums, const Element* bias, const Tiles& tiles, const Origin& origin) {
+#pragma unroll
+  for (int i = 0; i < M_BLOCKS * WGMMA_N / 2; ++i) sums[i / (WGMMA_N / 2)][i % (WGMMA_N / 2)] = 0;
+  if (bias) {
+    // A thread's sums lie in two rows of each product, and in two columns of each fragment.
+#pragma unroll
+    for (int i = 0; i < 2 * (PIXELS_ON_M ? FRAGMENTS : M_BLOCKS); ++i) {
+      const int row = first_row(i / 2) + i % 2 * 8 + lane_index() / 4, column = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+      const int channel = origin.channel + (PIXELS_ON_M ? column : row);
+      const float start = bias_at(bias, channel, channel < tiles.out_channels);
+#pragma unroll
+      for (int j = 0; j < 2 * (PIXELS_ON_M ? M_BLOCKS : FRAGMENTS); ++j) {
+        if constexpr (PIXELS_ON_M) sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2] = start;
+        if constexpr (!PIXELS_ON_M) sums[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2] = start;
+      }
+    }
+  }
+#pragma unroll
+  for (Sums& block : sums) pin(block);
+}
+
+// The staging buffer is a row of blocks, each [column][STAGE_CHANNELS]: the box of one TMA store.
+struct Staging {
+  int offset, block_bytes;
+
+  u32 at(u32 column, u32 channel) const {
+    const u32 byte = channel % STAGE_CHANNELS * ELEMENT_BYTES;
+    return offset + channel / STAGE_CHANNELS * block_bytes + swizzled<STAGE_ROW>(column, byte);
+  }
+
+  // Run by a team. The teams share the buffer, as they never store at once.
+  void fill(const TileSums& sums, int team, int round) const {
+    const u32 lane = lane_index();
+    await(barrier(VACANT + team), handover_parity(team, round));
+#pragma unroll
+    for (int block = 0; block < M_BLOCKS; ++block)
+#pragma unroll
+      for (int j = 0; j < FRAGMENTS; ++j) {
+        const float* sum = sums[block] + 4 * j;
+        const u32 row = first_row(block);
+        if constexpr (HALF) {
+          const u32 to = PIXELS_ON_M ? at(row + lane % 16, 8 * j) : at(lane % 8, row + (lane & 8)) + 8 * j * STAGE_ROW;
+          store_matrices<!PIXELS_ON_M>(shared_address(shared_memory) + to, pack(sum[0], sum[1]), pack(sum[2], sum[3]));
+        } else {
+#pragma unroll
+          for (int half = 0; half < 2; ++half) {
+            const u32 m = row + lane / 4 + 8 * half, n = lane % 4 * 2;
+            const auto element = [](u32 to) { return reinterpret_cast<Element*>(shared_memory + to); };
+            if constexpr (PIXELS_ON_M) {
+              Vector<2>::of(sum + 2 * half).store(element(at(m, 8 * j + n)));
+            } else {
+              Vector<1>::of(sum + 2 * half).store(element(at(n, m) + 8 * j * STAGE_ROW));
+              Vector<1>::of(sum + 2 * half + 1).store(element(at(n + 1, m) + 8 * j * STAGE_ROW));
+            }
+          }
+        }
+      }
+    fence_async_proxy();
+    arrive(barrier(STAGED));
+  }
+
+  // The storer's whole job. TMA drops what lies outside the output.
+  void store_tiles(const TensorMap& y, const Tiles& tiles) const {
+    for (u32 tile = blockIdx.x, number = 0; tile < tiles.count; tile += gridDim.x, ++number) {
+      const Origin o = tiles.origin(tile);
+      await(barrier(STAGED), number & 1);
+#pragma unroll
+      for (int channel = 0; channel < TILE_CHANNELS; channel += STAGE_CHANNELS)
+        if (o.channel + channel < tiles.out_channels)
+          store_box(y, shared_address(shared_memory) + at(0, channel), o.channel + channel, o.at[2], o.n, o.at[1],
+                    o.at[0]);
+      await_store_reads();
+      arrive(barrier(VACANT + (number + 1) % TEAMS));
+    }
+  }
+};
+
+// One warp's 16 x 8 fragment, from registers.
+inline void store_fragment(Element* y, const Tiles& tiles, const Origin& origin, int row, int column, const float* sum) {
+  const int g = lane_index() / 4, t = lane_index() % 4;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if constexpr (PIXELS_ON_M) {
+      const int channel = origin.channel + column + 2 * t;
+      if (Element* to = tiles.pixel(y, origin, row + g + 8 * half))
+        store_channels<2>(to + channel, sum + 2 * half, tiles.out_channels - channel);
+    } else if constexpr (HALF && Y_VECTOR > 1) {
+      const Vector<2> pair{transpose_matrix(pack(sum[2 * half], sum[2 * half + 1]))};
+      const int channel = origin.channel + row + 8 * half + 2 * t;
+      Element* to = tiles.pixel(y, origin, column + g);
+      if (to && channel < tiles.out_channels) pair.store(to + channel);
+    } else {
+      const int channel = origin.channel + row + 8 * half + g;
+#pragma unroll
+      for (int i = 0; i < 2; ++i)
+        if (Element* to = tiles.pixel(y, origin, column + 2 * t + i))
+          store_channels<1>(to + channel, sum + 2 * half + i, tiles.out_channels - channel);
+    }
+  }
+}
+
+inline void store_from_registers(const TileSums& sums, Element* y, const Tiles& tiles, const Origin& origin) {
+#pragma unroll
+  for (int block = 0; block < M_BLOCKS; ++block)
+#pragma unroll
+    for (int j = 0; j < FRAGMENTS; ++j) store_fragment(y, tiles, origin, first_row(block), 8 * j, sums[block] + 4 * j);
+}
+
+// Each block of the cluster holds the tile's sums over a part of the depth. Fragment f belongs to block f % parts,
+// which receives it from every block into its inbox, [f / parts][sender][thread], and adds in the order of the senders.
+inline void reduce_and_store(const TileSums& sums, int inbox, const Divisor& parts, int part, Element* y,
+                             const Tiles& tiles, const Origin& origin) {
+  constexpr int COUNT = M_BLOCKS * FRAGMENTS, BYTES = 16 * TEAM_THREADS;
+  const int mine = inbox + 16 * threadIdx.x;
+  u32 owned = COUNT - part + parts.value - 1;
+  parts.peel(owned);
+  if (threadIdx.x == 0) arrive_expecting(barrier(RECEIVED), owned * parts.value * BYTES);
+
+  u32 owner = 0, to = shared_address(shared_memory) + mine + part * BYTES;
+#pragma unroll
+  for (int f = 0; f < COUNT; ++f) {
+    send(address_in_block(to, owner), address_in_block(barrier(RECEIVED), owner),
+         sums[f / FRAGMENTS] + f % FRAGMENTS * 4);
+    if (++owner == parts.value) owner = 0, to += parts.value * BYTES;
+  }
+
+  await_cluster(barrier(RECEIVED), 0);
+  const float4* from = reinterpret_cast<const float4*>(shared_memory + mine);
+#pragma unroll 2
+  for (u32 f = part; f < COUNT; f += parts.value, from += parts.value * TEAM_THREADS) {
+    float total[4] = {};
+#pragma unroll
+    for (int sender = 0; sender < MAX_PARTS; ++sender) {
+      const float4 term = sender < parts.value ? from[sender * TEAM_THREADS] : float4{};
+      total[0] += term.x, total[1] += term.y, total[2] += term.z, total[3] += term.w;
+    }
+    store_fragment(y, tiles, origin, first_row(f / FRAGMENTS), f % FRAGMENTS * 8, total);
+  }
+}

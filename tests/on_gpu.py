@@ -1,0 +1,39 @@
+"""Running a plan on the GPU, on tensors from the host."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+from images import images
+
+from convbench.algorithms.launch import Tensors
+from convbench.cuda import compiler
+from convbench.cuda.launcher import Launcher
+
+
+def build_all(plans):
+    """Compile side by side. Gives the plans that do not spill."""
+
+    def builds(binary):
+        with suppress(compiler.SpillError):
+            return bool(compiler.build(binary))
+        return False
+
+    binaries = list({launch.binary for plan in plans for launch in plan.launches})
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        built = dict(zip(binaries, pool.map(builds, binaries), strict=True))
+    return [all(built[launch.binary] for launch in plan.launches) for plan in plans]
+
+
+def run_plan(case, plan, sample):
+    """The image of the expected output, and the memory as the kernels left it."""
+    import cupy as cp
+
+    laid_out = images(case, sample)
+    host = {name: image.memory for name, image in laid_out.items()} | {"y": np.full_like(laid_out["y"].memory, np.nan)}
+    device = {name: cp.asarray(memory.view(np.uint8)) for name, memory in host.items()}
+    addresses = {name: device[name].data.ptr + laid_out[name].start * case.element_bytes for name in host}
+    workspace = cp.asarray(np.full(plan.workspace_bytes, 0xFF, np.uint8))
+    Launcher(plan, 0)(Tensors(**{"bias": 0, **addresses}, workspace=workspace.data.ptr), 0)
+    return laid_out["y"], device["y"].get().view(sample.y.dtype)

@@ -1,0 +1,71 @@
+"""The geometry that the host hands to the kernels, against an independent convolution. Needs no GPU."""
+
+import random
+
+import numpy as np
+import pytest
+import tma_model
+from draws import draw_pairs, draw_problem
+from images import images, mismatch
+from numpy_conv import convolve, integer_sample
+from tma_model import digits, peel
+
+from convbench import Problem
+from convbench.algorithms.case import Case
+from convbench.algorithms.folding import folded
+from convbench.algorithms.geometry import Divisor, Geometry
+from convbench.device import H100
+
+
+def test_the_numpy_convolution_on_a_worked_example():
+    problem = Problem(in_channels=1, out_channels=1, size=[5], kernel=2, stride=2, dilation=2, padding=1, padding_end=0)
+    x, w = np.array([1, 2, 3, 4, 5]).reshape(1, 5, 1), np.array([10, 1]).reshape(1, 2, 1)
+    assert convolve(problem, x, w, np.array([100])).ravel().tolist() == [102, 124]
+
+
+def test_divisors_are_exact_up_to_31_bits():
+    rng = random.Random(0)
+    for value in (1, 2, 3, 7, 56, 641, 2**16 + 1, 2**30, 2**31 - 1, *(rng.randrange(1, 2**31) for _ in range(200))):
+        top = (2**31 - 1) // value * value
+        for number in (0, value - 1, value, top - 1, top, 2**31 - 1, rng.randrange(2**31)):
+            assert peel(Divisor(value), number) == divmod(number, value)
+
+
+def test_the_gather_of_the_portable_kernels():
+    for case, _ in draw_pairs("direct", H100, 60, per_case=1):
+        sample, g = integer_sample(case.problem), Geometry(case)
+        x = images(case, sample)["x"]
+        *out, n = digits(np.arange(g.pixels)[:, None], *g.out[::-1])
+        channel, *tap, _ = digits(np.arange(g.depth), g.group_in, *g.taps[::-1])
+        at = [out[2 - i] * g.stride[i] - g.padding[i] + tap[2 - i] * g.dilation[i] for i in range(3)]
+        inside = np.all([(at[i] >= 0) & (at[i] < g.size[i]) for i in range(3)], axis=0)
+        offsets = n * g.x_batch_stride + sum(at[i] * g.x_stride[i] for i in range(3)) + channel
+        memory, weights = x.memory.astype(np.float64), sample.w.astype(np.float64).reshape(g.groups, -1, g.depth)
+        y = [
+            np.where(inside, memory[np.where(inside, x.start + offsets + group * g.group_in.value, 0)], 0) @ w.T
+            for group, w in enumerate(weights)
+        ]
+        assert np.array_equal(np.hstack(y).reshape(case.problem.y_shape), convolve(case.problem, sample.x, sample.w))
+
+
+def test_a_folded_problem_computes_the_same_on_the_same_memory():
+    rng = random.Random(0)
+    for problem in (draw_problem(rng, "tma_thin") for _ in range(300)):
+        sample, case = integer_sample(problem), folded(Case(problem, H100))
+        strides_bytes = [stride * sample.x.itemsize for stride in (*case.layout.x_strides, 1)]
+        x = np.ndarray(case.problem.x_shape, sample.x.dtype, sample.x.view(np.uint8), 0, strides_bytes)
+        y = convolve(case.problem, x, sample.w.reshape(case.problem.w_shape), sample.bias)
+        assert np.array_equal(y.astype(sample.y.dtype).ravel(), sample.y.ravel()), problem
+
+
+def test_a_patch_embedding_folds_to_within_the_limits_of_tma():
+    problem = Problem(batch=64, in_channels=3, out_channels=768, size=[224, 224], kernel=16, stride=16)
+    assert folded(Case(problem, H100)).problem.summary == "f16 n896 48-768 16x14 k16x1"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tensor_maps_tiles_and_tap_shifts_of_tma(seed):
+    for case, candidate in draw_pairs("tma", H100, 40, seed, per_case=2):
+        laid_out = images(case, integer_sample(case.problem))
+        memory = tma_model.run_plan(case, candidate.plan(case), laid_out)
+        assert not mismatch(laid_out["y"], memory), (case.problem, case.layout, candidate)
