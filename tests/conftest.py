@@ -1,0 +1,28 @@
+"""Keeps the tests off the user's cache and table, and skips those that need a GPU where there is none."""
+
+import os
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from convbench.cuda.driver import describe
+from convbench.errors import NoGpuError
+
+
+def pytest_configure(config):
+    environment = pytest.MonkeyPatch()
+    config.add_cleanup(environment.undo)
+    environment.delenv("CONVBENCH_TABLE", raising=False)
+    if not os.environ.get("CONVBENCH_CACHE"):
+        folder = TemporaryDirectory(prefix="convbench-tests-")
+        config.add_cleanup(folder.cleanup)
+        environment.setenv("CONVBENCH_CACHE", folder.name)
+
+
+def pytest_collection_modifyitems(items):
+    try:
+        describe(0)
+    except NoGpuError as error:
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason=str(error)))
