@@ -70,8 +70,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
   float sums[ROWS][COLUMNS][VECTOR];
 #pragma unroll
-  for (int i = 0; i < ROWS * COLUMNS * VECTOR; ++i)
-    sums[i / VECTOR / COLUMNS][i / VECTOR % COLUMNS][i % VECTOR] = bias_at(bias, channel + i % VECTOR, active);
+  for (int v = 0; v < VECTOR; ++v) {
+    const float start = bias_at(bias, channel + v, active);
+#pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; ++i) sums[i / COLUMNS][i % COLUMNS][v] = start;
+  }
 
 #pragma unroll 1
   for (u32 pass = 0; pass < PASSES; ++pass) {

@@ -30,8 +30,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
   float sums[PIXELS][CHANNELS];
 #pragma unroll
-  for (int i = 0; i < PIXELS * CHANNELS; ++i)
-    sums[i / CHANNELS][i % CHANNELS] = bias_at(bias, out_channel + i % CHANNELS, i % CHANNELS < channels);
+  for (int j = 0; j < CHANNELS; ++j) {
+    const float start = bias_at(bias, out_channel + j, j < channels);
+#pragma unroll
+    for (auto& pixel : sums) pixel[j] = start;
+  }
 
 #pragma unroll 1
   for (u32 k = 0; k < g.depth;) {

@@ -56,7 +56,7 @@ inline void load_operand(u32 (&to)[4], const char* row) {
   for (u32& word : to) word = DTYPE == TF32 ? round_to_tf32(word) : word;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     im2col(const Element* x, const Element* w, const Element* bias, Element* y, const __grid_constant__ Geometry g,
            const Divisor channel_tiles, const Divisor groups) {
   Storage& storage = *reinterpret_cast<Storage*>(shared_memory);
@@ -90,9 +90,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const int warp_pixel = warp / WARPS_ACROSS * M_TILES * 16, warp_channel = warp % WARPS_ACROSS * N_TILES * 8;
   float sums[M_TILES][N_TILES][4];
 #pragma unroll
-  for (int i = 0; i < M_TILES * N_TILES * 4; ++i) {
-    const int channel = channel_of(warp_channel + i / 4 % N_TILES * 8 + lane % 4 * 2 + i % 2);
-    sums[i / 4 / N_TILES][i / 4 % N_TILES][i % 4] = bias_at(bias, out_channel + channel, channel < channels);
+  for (int i = 0; i < 2 * N_TILES; ++i) {
+    const int channel = channel_of(warp_channel + i / 2 * 8 + lane % 4 * 2 + i % 2);
+    const float start = bias_at(bias, out_channel + channel, channel < channels);
+#pragma unroll
+    for (auto& row : sums) row[i / 2][i % 2] = row[i / 2][2 + i % 2] = start;
   }
 
 #pragma unroll 1

@@ -13,9 +13,9 @@ inline int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 // Under dependent launch a kernel starts while the one before it still runs. No tensor is touched before this.
 inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
-  if constexpr (LAB_EARLY) asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  if constexpr (!LAB_EARLY) asm volatile("griddepcontrol.launch_dependents;");
+  // Any earlier, and blocks of several waiting kernels would pile up unevenly on the SMs.
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

@@ -65,10 +65,10 @@ struct Staging {
             const u32 m = row + lane / 4 + 8 * half, n = lane % 4 * 2;
             const auto element = [](u32 to) { return reinterpret_cast<Element*>(shared_memory + to); };
             if constexpr (PIXELS_ON_M) {
-              Vector<2>::of(sum + 2 * half).store(element(at(m, 8 * j + n)));
+              Vector<2>::of(sum + 2 * half).store(element(at(m, 8 * j % STAGE_CHANNELS + n)) + 8 * j / STAGE_CHANNELS * (block_bytes / 4));
             } else {
-              Vector<1>::of(sum + 2 * half).store(element(at(n, m) + 8 * j * STAGE_ROW));
-              Vector<1>::of(sum + 2 * half + 1).store(element(at(n + 1, m) + 8 * j * STAGE_ROW));
+              Vector<1>::of(sum + 2 * half).store(element(at(n, m)) + 8 * j * STAGE_CHANNELS);
+              Vector<1>::of(sum + 2 * half + 1).store(element(at(n + 1, m)) + 8 * j * STAGE_CHANNELS);
             }
           }
         }

@@ -141,5 +141,5 @@ def plan(case: Case, c: Config) -> Plan:
         X_PITCH=case.x_strides[2],
         Y_PITCH=case.layout.y_pitch,
         Y_VECTOR=c.vector,
-        BLOCKS_PER_SM=1,
+        BLOCKS_PER_SM=max(1, resident_blocks(case.device, c.threads, s.registers + 24, s.shared_bytes)),
     )

@@ -56,11 +56,7 @@ def _constants_header(binary: Binary) -> str:
         f"#define {name} {value}" if isinstance(value, str) else f"constexpr auto {name} = {value:d};"
         for name, value in binary.constants
     )
-    import os
-
-    return "\n".join(
-        ["#pragma once", "constexpr int LAB_EARLY = " + os.environ.get("LAB_EARLY", "0") + ";", *lines, ""]
-    )
+    return "\n".join(["#pragma once", *lines, ""])
 
 
 def _compile(binary: Binary) -> tuple[bytes, str]:

@@ -34,9 +34,7 @@ def _encode(m: TensorMap) -> Any:
         [cu.cuuint32_t(step) for step in m.steps or (1,) * len(m.extents)],
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{m.swizzle_bytes}B' if m.swizzle_bytes else 'NONE'}"),
-        getattr(
-            cu.CUtensorMapL2promotion, "CU_TENSOR_MAP_L2_PROMOTION_" + __import__("os").environ.get("LAB_L2", "L2_128B")
-        ),
+        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     if m.corners:
