@@ -76,7 +76,7 @@ class CsvTable:
             if len(cells) < width or any(map(str.strip, cells[width:])):
                 if cells[0].startswith("#"):
                     continue
-                raise self.error(line, f"the row has {len(cells)} cells, and the header has {width}")
+                raise self.error(line, f"expected {width} cells, as in the header; got {len(cells)}")
             # A repeated header is what joining two files leaves.
             if cells[width - 1].strip().lower() != self.columns[-1] or not self._is_header(cells):
                 yield line, cells

@@ -1,7 +1,7 @@
 """How a problem's fields are spelt in files. Values are parsed from text here, so YAML and CSV agree."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
@@ -50,12 +50,10 @@ def closest(word: str, choices: Iterable[str], cutoff: float = 0.75) -> str | No
     return next(iter(get_close_matches(word, list(choices), n=1, cutoff=cutoff)), None)
 
 
-def intended_field(key: str) -> str | None:
-    """The field that an unknown key seems to mean: `strides`, `batch_size`, `pad_h`."""
-    if field := _SYNONYMS.get(key) or closest(key, FIELDS):
-        return field
+def intended_field(key: str, fields: Collection[str] = FIELDS) -> str | None:
+    """The one of `fields` that an unknown key seems to mean: `strides`, `batch_size`, `pad_h`."""
     words = (_SYNONYMS.get(word, word) for word in re.findall(r"[a-z]{3,}", key))
-    return next((word for word in words if word in FIELDS), None)
+    return next((guess for guess in (_SYNONYMS.get(key), closest(key, fields), *words) if guess in fields), None)
 
 
 def parse_whole(field: str, text: str) -> int:

@@ -104,8 +104,11 @@ class _RowParser:
         algorithm, config, status, time, spread, rank, speedup, floor, error, launch, disturbed, note = (
             self._outcome_cells(cells)
         )
-        context = self._context(*self._context_cells(cells))
         status = _status(status)
+        context = self._context(*self._context_cells(cells))
+        # Where the point groups thousands, a spreadsheet may read 15.125 and save 15125.
+        if time.isdigit() and floor.isdigit() and min(len(time), len(floor)) > 3:
+            raise ProblemError("time_us", f"{time} and floor_us {floor} have lost their decimal points")
         time_us = self._figure("time_us", time) if status is Status.OK else None
         if status is Status.OK and not time_us:
             raise ProblemError("time_us", f"a row whose status is ok needs a positive time, got {time!r}")

@@ -28,9 +28,9 @@ def csv_problems(path: Path, text: str) -> list[Problem]:
 def _field_positions(table: CsvTable) -> dict[str, int]:
     """Other columns are passed over, unless one may stand for a field that would then take its default."""
     others = [column for column in dict.fromkeys(table.columns) if column not in FIELDS]
+    absent = set(FIELDS) - {"name", *table.columns}
     for column in others:
-        field = intended_field(column)
-        if field and field != "name" and field not in table.columns:
+        if field := intended_field(column, absent):
             raise table.error(
                 table.header_line,
                 f"unknown column {column!r}; did you mean {field!r}? If not, rename it or add a column {field!r}",

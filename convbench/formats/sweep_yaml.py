@@ -159,10 +159,14 @@ def _alternatives(field: str, node: Node) -> list[Node]:
         raise ProblemError(field, "takes one value, and cannot be swept")
     if not node.value:
         raise ProblemError(field, "the list is empty")
-    flat = all(isinstance(item, ScalarNode) and not any(map(str.isalpha, item.value)) for item in node.value)
-    if field in AXIS_FIELDS and flat and all(isinstance(parse_field(field, item.value), int) for item in node.value):
+    per_axis = field in AXIS_FIELDS and _is_flat(node)
+    if per_axis and all(isinstance(parse_field(field, item.value), int) for item in node.value):
         return [node]
     return node.value
+
+
+def _is_flat(node: Node) -> bool:
+    return isinstance(node, SequenceNode) and all(isinstance(item, ScalarNode) for item in node.value)
 
 
 def _value(field: str, node: Node) -> Any:
@@ -173,7 +177,7 @@ def _value(field: str, node: Node) -> Any:
         if field == "size" and isinstance(value, int):
             raise ProblemError(field, f"write [{value}] for a line, or [{value}, {value}] for a square")
         return value
-    if field in AXIS_FIELDS and all(isinstance(item, ScalarNode) for item in node.value):
+    if field in AXIS_FIELDS and _is_flat(node):
         return tuple(parse_whole(field, item.value) for item in node.value)
     raise ProblemError(field, "expected a value, or a list of values to sweep")
 

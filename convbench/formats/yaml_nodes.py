@@ -39,8 +39,11 @@ def parse_yaml(path: Path, text: str) -> Document:
         cause = error.problem
         if error.context and error.context_mark:
             cause = f"{cause} ({error.context}, line {error.context_mark.line + 1})"
-        if "\t" in "".join(text.splitlines()[line - 1 : line]):
-            cause = f"{cause}; YAML is indented with spaces, and this line has a tab"
+        source = "".join(text.splitlines()[line - 1 : line])
+        if source.lstrip(" ").startswith("\t"):
+            cause = "YAML is indented with spaces, and this line has a tab"
+        elif 0 < len(source) <= 120:
+            cause = f"{cause}; the line reads {source!r}"  # shows a no-break space too
         raise error_at(path, line, cause) from error
     except yaml.reader.ReaderError as error:
         raise InputError(f"{path}: holds a control character; save the file as plain UTF-8 text") from error
