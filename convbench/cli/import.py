@@ -1,0 +1,77 @@
+"""`convbench import`: a sweep file from a model or a log."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from convbench.errors import InputError
+from convbench.problem import ELEMENT_BYTES, MAX_EXTENT, Axes
+
+if TYPE_CHECKING:
+    from convbench.formats.importers import Imported
+
+
+def _shapes(ctx: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, Axes]:
+    shapes = {}
+    for value in values:
+        name, _, extents = value.rpartition("=")
+        if not name or not re.fullmatch(r"[1-9][0-9]{0,8}([x,][1-9][0-9]{0,8})*", extents):
+            raise click.BadParameter(f"expected INPUT=EXTENTS, such as images=8,3,224,224; got {value!r}")
+        shapes[name] = tuple(map(int, re.split("[x,]", extents)))
+    return shapes
+
+
+@click.command("import")
+@click.argument("source", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write here, not to stdout.")
+@click.option("--batch", type=click.IntRange(1, MAX_EXTENT), metavar="N", help="Set an ONNX model's dynamic batch.")
+@click.option(
+    "--shape", "shapes", multiple=True, callback=_shapes, metavar="INPUT=8,3,224,224", help="Set a dynamic ONNX input."
+)
+@click.option(
+    "--dtype",
+    type=click.Choice(list(ELEMENT_BYTES), case_sensitive=False),
+    help="Use this in place of the source's dtype.",
+)
+def command(source: Path, output: Path | None, batch: int | None, shapes: dict[str, Axes], dtype: str | None) -> None:
+    """Make a sweep file from a model or a log.
+
+    SOURCE is an ONNX model (*.onnx), or text with MIOpenDriver or cutlass_profiler commands; - reads text from stdin.
+    What cannot be expressed is listed on stderr.
+    """
+    from convbench.cli.console import note
+    from convbench.formats.sweep_file import write_sweep
+    from convbench.formats.sweep_yaml import sweep_yaml
+
+    if output and output.resolve() == source.resolve():
+        raise InputError(f"{output}: is the source; choose another output file")
+    imported = _read(source, batch, shapes)
+    if dtype:
+        imported = imported.with_dtype(dtype)
+    for line in imported.skipped_lines():
+        note(line)
+    if not imported.problems:
+        raise InputError(f"{source}: holds no forward convolution that can be imported")
+    if output:
+        write_sweep(output, imported.problems)
+    else:
+        click.echo(sweep_yaml(imported.problems), nl=False)
+    total = sum(problem.count for problem in imported.problems)
+    note(f"imported {total} ({len(imported.problems)} distinct), skipped {len(imported.skipped)}")
+
+
+def _read(source: Path, batch: int | None, shapes: dict[str, Axes]) -> "Imported":
+    if source.suffix.lower() == ".onnx":
+        from convbench.formats.importers.onnx_model import import_onnx
+
+        return import_onnx(source, batch, shapes)
+
+    from convbench.formats.importers.command_lines import import_command_lines
+
+    if source.suffix.lower() in (".pt", ".pth", ".safetensors"):
+        raise InputError(f"{source}: export the model to ONNX, or call convbench.torch.problems(model, example)")
+    if batch or shapes:
+        raise InputError("--batch and --shape are for ONNX models; a command line states its own shape")
+    return import_command_lines(Path("/dev/stdin") if source == Path("-") else source)

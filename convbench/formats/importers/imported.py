@@ -1,0 +1,43 @@
+"""What every importer returns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from convbench.formats.sweep_file import merge_problems
+from convbench.problem import Problem
+
+
+class Unsupported(Exception):
+    """A convolution has no equal among problems. The message is the reason."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    where: str  # a layer's name, or `line 12`
+    reason: str
+
+
+@dataclass(frozen=True)
+class Imported:
+    problems: list[Problem]  # distinct, with repeats in `count`
+    skipped: list[Skipped]
+
+    @classmethod
+    def of(cls, found: Iterable[Problem | Skipped]) -> Self:
+        """From everything that a source holds, in its order."""
+        found = list(found)
+        problems = merge_problems(each for each in found if isinstance(each, Problem))
+        return cls(problems, [each for each in found if isinstance(each, Skipped)])
+
+    def with_dtype(self, dtype: str) -> Self:
+        """Every problem in `dtype`. Names that came from the shape follow it."""
+        problems = (replace(p, dtype=dtype, name="" if p.name == p.summary else p.name) for p in self.problems)
+        return self.of([*problems, *self.skipped])
+
+    def skipped_lines(self) -> list[str]:
+        """A line a reason, naming everything that was skipped for it."""
+        places: dict[str, list[str]] = {}
+        for each in self.skipped:
+            places.setdefault(each.reason, []).append(each.where)
+        return [f"skipped {len(where)} ({reason}): {', '.join(where)}" for reason, where in places.items()]

@@ -1,0 +1,96 @@
+"""The arguments of MIOpenDriver as a problem."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from convbench.formats.fields import closest, parse_whole
+from convbench.formats.importers.imported import Unsupported
+from convbench.problem import Axes, Problem
+
+_DTYPES = {"conv": "f32", "convfp16": "f16", "convbfp16": "bf16"}
+# By long name, the short flag and the default. Other flags leave a forward problem as it is.
+_FLAGS = {
+    "batchsize": ("-n", "100"),
+    "in_channels": ("-c", "3"),
+    "out_channels": ("-k", "32"),
+    "spatial_dim": ("-_", "2"),
+    "group_count": ("-g", "1"),
+    "bias": ("-b", "0"),
+    "forw": ("-F", "0"),
+    "mode": ("-m", "conv"),
+    "pad_mode": ("-z", "default"),
+    **{
+        f"{stem}_{axis}": (f"-{letter}", default)
+        for stem, letters, default in (
+            ("in", "!HW", "32"),
+            ("fil", "@yx", "3"),
+            ("pad", "$pq", "0"),
+            ("conv_stride", "#uv", "1"),
+            ("dilation", "^lj", "1"),
+        )
+        for axis, letter in zip("dhw", letters, strict=True)
+    },
+}
+_NAMES = {spelling: name for name, (short, _) in _FLAGS.items() for spelling in (short, f"--{name}")}
+_FORWARD_BIT = 1
+
+
+def miopen_problems(words: Sequence[str]) -> Iterator[Problem | str]:
+    operation, *arguments = words or [""]
+    if operation not in _DTYPES:
+        eight_bit = operation.startswith("conv") and "8" in operation
+        raise Unsupported(f"{operation} is 8-bit" if eight_bit else f"{operation} is not one of {', '.join(_DTYPES)}")
+    flags = _flags(arguments)
+
+    def number(name: str) -> int:
+        return parse_whole(f"{_FLAGS[name][0]} (--{name})", flags[name])
+
+    def axes(stem: str) -> Axes:
+        return tuple(number(f"{stem}_{axis}") for axis in "dhw"[-rank:])
+
+    if flags["mode"] != "conv":
+        raise Unsupported("transposed" if flags["mode"] == "trans" else f"unknown mode {flags['mode']!r}")
+    if number("forw") and not number("forw") & _FORWARD_BIT:
+        raise Unsupported("backward only")
+    if (rank := number("spatial_dim")) not in (2, 3):
+        raise Unsupported(f"--spatial_dim must be 2 or 3, got {rank}")
+    kernel, dilation, pad_mode = axes("fil"), axes("dilation"), flags["pad_mode"]
+    if pad_mode not in ("default", "same", "valid"):
+        raise Unsupported(f"unknown padding mode {pad_mode!r}")
+    # The driver ignores the padding mode of a dilated filter.
+    explicit = pad_mode == "default" or (max(dilation) > 1 and max(kernel) > 1)
+    problem = Problem(
+        dtype=_DTYPES[operation],
+        batch=number("batchsize"),
+        in_channels=number("in_channels"),
+        out_channels=number("out_channels"),
+        size=axes("in"),
+        kernel=kernel,
+        stride=axes("conv_stride"),
+        padding=axes("pad") if explicit else pad_mode,
+        dilation=dilation,
+        groups=max(1, number("group_count")),
+        bias=number("bias") != 0,
+    )
+    # Its `same` pads both ends alike, rounding down.
+    yield replace(problem, padding_end=problem.padding, name="")
+
+
+def _flags(arguments: Sequence[str]) -> dict[str, str]:
+    flags = {name: default for name, (_, default) in _FLAGS.items()}
+    words = iter(arguments)
+    for word in words:
+        if not word.startswith("-"):
+            if any(later.startswith("-") for later in words):
+                raise Unsupported(f"expected a flag, got {word!r}")
+            break  # prose after the command
+        flag, _, value = word.replace("\\", "").partition("=")
+        if not (value := value or next(words, "")):
+            raise Unsupported(f"{flag} has no value")
+        if flag in _NAMES:
+            flags[_NAMES[flag]] = value
+        elif not flag.startswith("--") and len(flag) != 2:
+            raise Unsupported(f"unknown flag {flag}; a flag is one letter, then a space and its value")
+        elif near := closest(flag.lstrip("-"), _FLAGS, cutoff=0.8) or ("-" + flag[2:] in _NAMES and flag[2:]):
+            raise Unsupported(f"unknown flag {flag}; did you mean {'--' if near in _FLAGS else '-'}{near}?")
+    return flags

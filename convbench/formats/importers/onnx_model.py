@@ -1,0 +1,144 @@
+"""The convolutions of an ONNX model as problems. Importing this module needs the onnx extra."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from convbench.errors import InputError, MissingExtraError
+
+try:
+    import onnx
+    import onnx.inliner
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+except ImportError as error:
+    raise MissingExtraError("onnx") from error
+
+from convbench.formats.importers.imported import Imported, Skipped, Unsupported
+from convbench.formats.importers.onnx_shapes import (
+    Shape,
+    drop_weights,
+    dynamic_inputs,
+    fix_inputs,
+    infer_shapes,
+    static,
+    subgraphs,
+    tensors,
+)
+from convbench.problem import Axes, Problem, ProblemError
+
+log = logging.getLogger("convbench")
+
+_DTYPES: dict[int, str] = {
+    onnx.TensorProto.FLOAT: "f32",
+    onnx.TensorProto.FLOAT16: "f16",
+    onnx.TensorProto.BFLOAT16: "bf16",
+}
+_REASONS = {"ConvTranspose": "transposed", "ConvInteger": "8-bit", "QLinearConv": "8-bit", "DeformConv": "deformable"}
+_UNKNOWN_SHAPE = "shape inference cannot tell the shape of its input or weight"
+
+Scope = Mapping[str, tuple[int, Shape | None]]
+
+
+def import_onnx(path: Path, batch: int | None = None, shapes: Mapping[str, Axes] | None = None) -> Imported:
+    """`batch` sets the inputs' dynamic first axis, and `shapes` whole inputs by name. Weights are not needed."""
+    model = _load(path)
+    try:
+        drop_weights(model.graph)
+        model = onnx.inliner.inline_local_functions(model)
+        fix_inputs(model.graph, batch, shapes or {})
+        model = infer_shapes(model)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
+        raise InputError(f"{path}: is not a valid ONNX model: {' '.join(str(error).split())}") from error
+    functions = {(function.domain, function.name) for function in model.functions}
+    imported = Imported.of(_convolutions(model.graph, {}, functions))
+    dynamic = dynamic_inputs(model.graph)
+    if dynamic and any(each.reason == _UNKNOWN_SHAPE for each in imported.skipped):
+        raise InputError(f"{path}: {_ask_for_shapes(dynamic)}")
+    return imported
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    except DecodeError as error:
+        raise InputError(f"{path}: is not an ONNX model, or is cut short") from error
+    if not model.HasField("graph"):
+        raise InputError(f"{path}: is not an ONNX model: it has no graph")
+    return model
+
+
+def _ask_for_shapes(dynamic: Mapping[str, Shape]) -> str:
+    spelt = {name: f"{name}={','.join(map(str, shape))}" for name, shape in dynamic.items()}
+    if all(len(shape) > 1 and static(shape[1:]) for shape in dynamic.values()):
+        return f"the batch is dynamic ({'; '.join(spelt.values())}): give --batch N"
+    return f"inputs are dynamic: give numbers in {' '.join(f'--shape {each}' for each in spelt.values())}"
+
+
+def _convolutions(graph: onnx.GraphProto, outer: Scope, functions: set[tuple[str, str]]) -> Iterator[Problem | Skipped]:
+    scope = {**outer, **tensors(graph)}
+    dequantised = {name for node in graph.node if node.op_type == "DequantizeLinear" for name in node.output}
+    for node in graph.node:
+        name = node.name or next(iter(node.output), node.op_type)
+        nested = [each for inner in subgraphs(node) for each in _convolutions(inner, scope, functions)]
+        if any(isinstance(each, Problem) for each in nested):
+            log.warning("%s %s: counting each convolution once, however often it runs", node.op_type, name)
+        yield from nested
+        if (node.domain, node.op_type) in functions:
+            yield Skipped(name, "calls a function of another opset version, whose content was not read")
+        elif node.op_type == "Conv" and node.domain in ("", "ai.onnx"):
+            try:
+                if len(node.input) > 1 and dequantised.issuperset(node.input[:2]):
+                    raise Unsupported("8-bit")
+                yield _problem(node, name, scope)
+            except (Unsupported, ProblemError) as error:
+                yield Skipped(name, str(error))
+        elif "Conv" in node.op_type.replace("Convert", ""):
+            operator = f"{node.domain}.{node.op_type}".lstrip(".")
+            yield Skipped(name, _REASONS.get(operator, f"{operator} is not a plain Conv"))
+
+
+def _problem(node: onnx.NodeProto, name: str, scope: Scope) -> Problem:
+    x_name, w_name, bias_name = [*node.input, "", "", ""][:3]
+    (element_type, x_shape), (_, w_shape) = (scope.get(each, (0, None)) for each in (x_name, w_name))
+    x, w = static(x_shape), static(w_shape)
+    if x is None or w is None:
+        raise Unsupported(_UNKNOWN_SHAPE)
+    if element_type not in _DTYPES:
+        raise Unsupported(f"{onnx.TensorProto.DataType.Name(element_type).lower()} data")
+    attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    groups = attributes.get("group", 1)
+    if len(x) < 3 or len(x) != len(w) or x[1] != w[1] * groups:
+        raise Unsupported(f"the input {list(x)} does not fit the weight {list(w)} in {groups} groups")
+    auto_pad = attributes.get("auto_pad", b"").decode(errors="replace")
+    problem = Problem(
+        name=name,
+        dtype=_DTYPES[element_type],
+        batch=x[0],
+        in_channels=x[1],
+        out_channels=w[0],
+        size=x[2:],
+        kernel=w[2:],
+        stride=attributes.get("strides") or 1,
+        dilation=attributes.get("dilations") or 1,
+        groups=groups,
+        bias=bool(bias_name),
+        **_padding(auto_pad, attributes.get("pads") or []),
+    )
+    if auto_pad == "SAME_LOWER":  # the odd element goes first
+        return replace(problem, padding=problem.padding_end, padding_end=problem.padding)
+    return problem
+
+
+def _padding(auto_pad: str, pads: list[int]) -> dict[str, Any]:
+    """`pads` holds every axis's start, then every axis's end."""
+    if auto_pad in ("", "NOTSET"):
+        return {"padding": pads[: len(pads) // 2] or 0, "padding_end": pads[len(pads) // 2 :] or 0}
+    if auto_pad not in ("SAME_UPPER", "SAME_LOWER", "VALID"):
+        raise Unsupported(f"unknown auto_pad {auto_pad!r}")
+    return {"padding": "valid" if auto_pad == "VALID" else "same"}
