@@ -118,6 +118,7 @@ BAD_FILES = {
     "line 2, problem 1: in_channels: is required": "problems:\n- size: [3]",
     "problems: expected a list": "problems: {size: [3]}",
     "line 2: YAML is indented with spaces": "problems:\n\t- size: [3]",
+    "line 3: .* no-break space": "defaults:\n  dtype:\xa0f16\n  batch: 2",
     "another document": entry("groups: 1") + "---\n" + entry("groups: 2"),
     "a file named \\*.csv": CSV,
     "line 2: is not UTF-8": b"problems:\n- name: caf\xe9",

@@ -39,11 +39,14 @@ def parse_yaml(path: Path, text: str) -> Document:
         cause = error.problem
         if error.context and error.context_mark:
             cause = f"{cause} ({error.context}, line {error.context_mark.line + 1})"
-        source = "".join(text.splitlines()[line - 1 : line])
+        lines = text.splitlines()[:line]
+        source = "".join(lines[line - 1 :])
         if source.lstrip(" ").startswith("\t"):
             cause = "YAML is indented with spaces, and this line has a tab"
+        elif "\xa0" in "".join(lines[-2:]):
+            cause = f"{cause}; this line or the one before has a no-break space, which YAML does not take for a space"
         elif 0 < len(source) <= 120:
-            cause = f"{cause}; the line reads {source!r}"  # shows a no-break space too
+            cause = f"{cause}; the line reads {source!r}"
         raise error_at(path, line, cause) from error
     except yaml.reader.ReaderError as error:
         raise InputError(f"{path}: holds a control character; save the file as plain UTF-8 text") from error
