@@ -1,0 +1,138 @@
+"""`convbench.conv`"""
+
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from numbers import Integral
+from typing import Any
+
+from convbench.algorithms.case import Case, Layout
+from convbench.cuda.driver import describe
+from convbench.errors import InputError
+from convbench.library import tables
+from convbench.library.arrays import UNREADABLE, Array, Arrays, Signature, arrays_for
+from convbench.library.call import CALLS_KEPT, Call, first_that_builds
+from convbench.library.selector import choices
+from convbench.library.views import View
+from convbench.problem import Axes, PerAxis, Problem
+
+ABSENT = 0, None
+OPTIONS = ("stride", "padding", "padding_end", "dilation", "groups", "tf32")
+
+
+def conv(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    padding_end: PerAxis | None = None,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    tf32: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """Convolve x[N, *size, C] with w[K, *kernel, C / groups] and add bias[K], giving y[N, *out_size, K].
+
+    The arrays are all CuPy's or all PyTorch's, of one dtype and on one GPU. The work is enqueued on the current stream.
+    `padding` goes before each axis, and after it too unless `padding_end` is given; it may be "same" or "valid".
+    `tf32` allows tf32 products on float32 arrays. Returns `out`, or a new dense array.
+    """
+    arrays = arrays_for(type(x))
+    try:
+        x_address, x_is = arrays.look(x)
+        w_address, w_is = arrays.look(w)
+        bias_address, bias_is = ABSENT if bias is None else arrays.look(bias)
+        out_address, out_is = ABSENT if out is None else arrays.look(out)
+    except UNREADABLE as error:
+        raise arrays.unreadable(error, x=x, w=w, bias=bias, out=out) from error
+    options = stride, padding, padding_end, dilation, groups, tf32
+    try:
+        call = _prepared(arrays, x_is, w_is, bias_is, out_is, options)
+    except TypeError:  # a list or an array among the options
+        call = _prepared(arrays, x_is, w_is, bias_is, out_is, tuple(map(_hashable, OPTIONS, options)))
+    return call(x, w, bias, out, [x_address, w_address, bias_address, out_address, 0])
+
+
+def _hashable(name: str, value: Any) -> Hashable:
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    plain = tuple(plain) if isinstance(plain, list) else plain
+    try:
+        hash(plain)
+    except TypeError:
+        raise InputError(f"{name}: expected one value, or a flat list of numbers; got {value!r}") from None
+    return plain
+
+
+def _problem(views: Mapping[str, View], groups: Any, tf32: bool, **options: Any) -> Problem:
+    """An empty batch is checked as a batch of one."""
+    x, w, bias = views["x"], views["w"], views.get("bias")
+    if not 3 <= len(x.shape) <= 5:
+        raise InputError(f"x has the shape {x.shape}: expected [batch, one to three spatial axes, channels]")
+    if len(w.shape) != len(x.shape):
+        raise InputError(f"w has the shape {w.shape}: expected {len(x.shape)} axes, as x has")
+    if tf32 not in (False, True):
+        raise InputError(f"tf32: expected True or False, got {tf32!r}")
+    if isinstance(groups, Integral) and w.shape[-1] * int(groups) != x.shape[-1]:
+        raise InputError(
+            f"x {x.shape} has {x.shape[-1]} channels, but w {w.shape} with groups={groups} takes "
+            f"{w.shape[-1] * int(groups)}. Shapes are channels last: x[N, *size, C] and w[K, *kernel, C / groups]"
+        )
+    if bias and bias.shape != w.shape[:1]:
+        raise InputError(f"bias has the shape {bias.shape}: expected {w.shape[:1]}")
+    return Problem(
+        dtype="tf32" if tf32 and x.dtype == "f32" else x.dtype,
+        batch=max(1, x.shape[0]),
+        in_channels=x.shape[-1],
+        out_channels=w.shape[0],
+        size=x.shape[1:-1],
+        kernel=w.shape[1:-1],
+        groups=groups,
+        bias=bias is not None,
+        **options,
+    )
+
+
+def _placement(x: View, w: View, bias: View | None, y: View) -> tuple[Layout, dict[str, Axes]]:
+    """Where the kernel finds the tensors, and those for which it needs a dense stand-in."""
+    copies = {}
+    if not x.pixel_strides:
+        x, copies["x"] = x.fresh(), x.shape
+    if not w.dense:
+        w, copies["w"] = w.fresh(), w.shape
+    if bias and not bias.dense:
+        copies["bias"] = bias.shape
+    if not (pitch := y.pixel_pitch):
+        y, pitch, copies["y"] = y.fresh(), y.shape[-1], y.shape
+    return Layout(x.steps[:-1], pitch, x.alignment, w.alignment, y.alignment), copies
+
+
+@lru_cache(maxsize=CALLS_KEPT)
+def _prepared(
+    arrays: Arrays,
+    x_is: Signature,
+    w_is: Signature,
+    bias_is: Signature | None,
+    out_is: Signature | None,
+    options: tuple[Any, ...],
+) -> Call:
+    views = arrays.views({"x": x_is, "w": w_is, "bias": bias_is, "out": out_is})
+    problem = _problem(views, **dict(zip(OPTIONS, options, strict=True)))
+    x, w, bias, out = views["x"], views["w"], views.get("bias"), views.pop("out", None)
+    result = x.fresh((x.shape[0], *problem.y_shape[1:]))
+    if out and out.shape != result.shape:
+        raise InputError(f"out has the shape {out.shape}: expected {result.shape}")
+    if not x.shape[0]:
+        return Call(arrays, result, None, {})
+    if out and out.may_overlap_itself:
+        raise InputError(f"out overlaps itself: it has the shape {out.shape} and the strides {out.strides}")
+
+    layout, copies = _placement(x, w, bias, out or result)
+    plans = (plan for _, plan in choices(Case(problem, describe(x.ordinal), layout)))
+    call = Call(arrays, result, first_that_builds(plans, x.ordinal), copies)
+    if out:
+        call.guard(out, views)
+    return call
+
+
+tables.on_change.append(_prepared.cache_clear)

@@ -1,0 +1,112 @@
+"""`convbench.matmul`"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product as pairs
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from convbench.algorithms.matmul import Operand, Product, best_tile, plan
+from convbench.algorithms.tiling2d import TILES
+from convbench.cuda.driver import describe
+from convbench.errors import InputError
+from convbench.library.arrays import UNREADABLE, Array, Arrays, Signature, arrays_for
+from convbench.library.call import CALLS_KEPT, Call, first_that_builds
+from convbench.library.views import View
+from convbench.problem import MAX_EXTENT, Axes
+
+BATCH_AXES = 2  # that the kernel walks
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """The matrix product, with the shapes of `numpy.matmul` and fp32 sums, as a new dense array.
+
+    The arrays are both CuPy's or both PyTorch's, of one dtype and on one GPU. It is enqueued on the current stream.
+    """
+    arrays = arrays_for(type(a))
+    try:
+        (a_address, a_is), (b_address, b_is) = arrays.look(a), arrays.look(b)
+    except UNREADABLE as error:
+        raise arrays.unreadable(error, a=a, b=b) from error
+    return _prepared(arrays, a_is, b_is)(a, b, None, None, [a_address, b_address, 0, 0, 0])
+
+
+class _Reading(NamedTuple):
+    """A way for the kernel to read an operand."""
+
+    copy: Axes | None  # the shape of a dense copy, if it reads one
+    batch_strides: Axes  # for each of the result's batch axes
+    operand: Operand  # but for its batch strides
+
+
+def _matrices(view: View, depth_axis: int) -> View:
+    """A vector as one row or one column."""
+    if len(view.shape) > 1:
+        return view
+    return view._replace(shape=(1, *view.shape) if depth_axis == -1 else (*view.shape, 1), strides=view.strides * 2)
+
+
+def _readings(view: View, depth_axis: int, batch: Axes) -> Iterator[_Reading]:
+    """In place, if its matrices allow that; from a copy; and from a copy that is broadcast to the whole batch.
+
+    A vector is always read in place.
+    """
+    line_axis = -1 if depth_axis == -2 else -2
+    for copy in (None, view.shape, batch + view.shape[-2:]):
+        source = view if copy is None else view.fresh(copy)
+        strides = tuple(stride * (extent > 1) for extent, stride in zip(source.shape, source.strides, strict=True))
+        along_depth = strides[depth_axis] == 1 or (view.shape[depth_axis] == 1 and strides[line_axis] != 1)
+        if along_depth or strides[line_axis] == 1 or view.shape[line_axis] == 1:
+            batch_strides = (0,) * (len(batch) + 2 - len(strides)) + strides[:-2]
+            pitch = strides[line_axis if along_depth else depth_axis]
+            yield _Reading(copy, batch_strides, Operand((0, 0), pitch, along_depth, source.alignment))
+
+
+def _merged(batch: Axes, a: _Reading, b: _Reading) -> list[tuple[int, int, int]]:
+    """(extent, a's stride, b's stride) of the fewest axes that walk the batch, and at least as many as the kernel's."""
+    axes: list[tuple[int, int, int]] = []
+    for extent, a_stride, b_stride in zip(batch, a.batch_strides, b.batch_strides, strict=True):
+        if extent > 1:
+            continues = axes and axes[-1][1:] == (extent * a_stride, extent * b_stride)
+            axes.append((axes.pop()[0] * extent if continues else extent, a_stride, b_stride))
+    return [(1, 0, 0)] * (BATCH_AXES - len(axes)) + axes
+
+
+def _product(a: View, b: View, batch: Axes) -> tuple[Product, dict[str, Axes]]:
+    """The product that copies the fewest elements, and its copies."""
+    ways = pairs(_readings(a, -1, batch), _readings(b, -2, batch))
+    left, right = min(
+        (way for way in ways if len(_merged(batch, *way)) == BATCH_AXES),
+        key=lambda way: sum(prod(reading.copy) for reading in way if reading.copy),
+    )
+    extents, a_strides, b_strides = zip(*_merged(batch, left, right), strict=True)
+    operands = left.operand._replace(batch_strides=a_strides), right.operand._replace(batch_strides=b_strides)
+    copies = {name: reading.copy for name, reading in (("x", left), ("w", right)) if reading.copy}
+    return Product(a.dtype, extents, a.shape[-2], b.shape[-1], a.shape[-1], *operands), copies
+
+
+@lru_cache(maxsize=CALLS_KEPT)
+def _prepared(arrays: Arrays, a_is: Signature, b_is: Signature) -> Call:
+    a, b = arrays.views({"a": a_is, "b": b_is}).values()
+    shapes = f"a has the shape {a.shape} and b {b.shape}"
+    if not (a.shape and b.shape):
+        raise InputError(f"{shapes}: each needs at least one axis")
+    try:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise InputError(f"{shapes}: their batch axes do not broadcast") from None
+    result = a.fresh(batch + a.shape[-2:-1] + b.shape[1:][-1:])
+    a, b = _matrices(a, -1), _matrices(b, -2)
+    if a.shape[-1] != b.shape[-2]:
+        raise InputError(f"{shapes}: the inner extents {a.shape[-1]} and {b.shape[-2]} differ")
+    if 0 in a.shape + b.shape:
+        return Call(arrays, result, None, {})
+    if max(a.shape[-2:] + b.shape[-2:]) > MAX_EXTENT:
+        raise InputError(f"{shapes}: a matrix may have at most {MAX_EXTENT} rows and columns")
+
+    device = describe(a.ordinal)
+    product, copies = _product(a, b, batch)
+    tiles = TILES[TILES.index(best_tile(product, device)) :: -1]  # where one spills, the next smaller
+    return Call(arrays, result, first_that_builds((plan(product, device, tile) for tile in tiles), a.ordinal), copies)

@@ -1,0 +1,104 @@
+"""Finding the table entries for a problem: those of its own shape, and the nearest of its kind."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from math import inf, log2, prod
+
+import numpy as np
+
+from convbench.algorithms.case import Case
+from convbench.library.table import Entry
+from convbench.library.tables import Source
+from convbench.problem import SHAPE_FIELDS, Problem
+
+NEIGHBOURS = 3
+MAX_DISTANCE = 6.0  # in the doublings that `_position` counts
+
+
+def _precision(problem: Problem) -> str:
+    """f16 and bf16 run the same instructions at the same rate."""
+    return "f16" if problem.dtype == "bf16" else problem.dtype
+
+
+def _shape(problem: Problem) -> Hashable:
+    """Equal for problems that one tuning serves."""
+    return _precision(problem), *(getattr(problem, field) for field in SHAPE_FIELDS if field not in ("dtype", "bias"))
+
+
+def _kind(p: Problem) -> Hashable:
+    """Equal for problems that the same kernels compete for, on the same paths."""
+    if p.groups > 1:
+        return _precision(p), "depthwise" if p.groups == p.in_channels else "grouped"
+    if p.in_channels % 8 or p.out_channels % 8:
+        return _precision(p), "thin"
+    return _precision(p), "pointwise" if prod(p.kernel) == 1 else "dense"
+
+
+def _position(p: Problem) -> list[float]:
+    """Each figure's doublings, times its weight."""
+    weighted = (
+        (p.pixels, 0.6),
+        (p.in_channels // p.groups, 1.0),
+        (p.out_channels // p.groups, 1.0),
+        (p.groups, 0.5),
+        (prod(p.kernel), 1.0),
+        (prod(p.stride), 1.0),
+        (max(p.dilation), 0.5),
+        (p.out_size[-1], 0.3),
+    )
+    return [weight * log2(figure) for figure, weight in weighted]
+
+
+class Tuned:
+    """An entry, with where it came from."""
+
+    def __init__(self, entry: Entry, source: Source) -> None:
+        self.entry, self.source = entry, source
+
+    @cached_property
+    def ratios(self) -> dict[str, float]:
+        """Measured over estimated time, for each kernel's best candidate. The winner's comes first."""
+        case, ratios = Case(self.entry.problem, self.source.device), dict[str, float]()
+        for candidate, time_us in self.entry.times_us.items():
+            if candidate.kernel not in ratios:
+                # The estimate of a configuration that its kernel does not offer may fail in any way. `offers` would
+                # cost ten times as much, and this figure only weighs other candidates.
+                with suppress(Exception):
+                    if 0 < (estimate_us := candidate.estimate_us(case)) < inf:
+                        ratios[candidate.kernel] = time_us / estimate_us
+        return ratios
+
+
+class Index:
+    def __init__(self, sources: tuple[Source, ...]) -> None:
+        self._shapes: dict[Hashable, list[Tuned]] = defaultdict(list)
+        self._kinds: dict[Hashable, list[Tuned]] = defaultdict(list)
+        for source in sources:
+            for entry in source.table.devices.get(source.device.name, ()):
+                self._shapes[_shape(entry.problem)].append(Tuned(entry, source))
+        for first, *_ in self._shapes.values():
+            self._kinds[_kind(first.entry.problem)].append(first)
+        self._positions = {
+            kind: np.array([_position(tuned.entry.problem) for tuned in members])
+            for kind, members in self._kinds.items()
+        }
+        self._sources = sources
+
+    def same_shape(self, problem: Problem) -> list[Tuned]:
+        """By table, and within one the very problem before its twins of another bias or 16-bit dtype."""
+        found = self._shapes.get(_shape(problem), ())
+        return sorted(found, key=lambda tuned: (self._sources.index(tuned.source), tuned.entry.problem != problem))
+
+    def nearest(self, problem: Problem) -> list[tuple[float, Tuned]]:
+        """(distance, entry), nearest first."""
+        kind = _kind(problem)
+        if kind not in self._positions:
+            return []
+        distances = np.linalg.norm(self._positions[kind] - _position(problem), axis=1)
+        near = ((float(distances[i]), self._kinds[kind][i]) for i in distances.argsort(kind="stable")[:NEIGHBOURS])
+        return [(distance, tuned) for distance, tuned in near if distance <= MAX_DISTANCE and tuned.ratios]
+
+
+index_of = lru_cache(maxsize=16)(Index)
