@@ -88,7 +88,7 @@ class Arrays(ABC):
 
 class TorchArrays(Arrays):
     def __init__(self, torch: Any) -> None:
-        self._torch, self.kind = torch, torch.Tensor
+        self._torch, self.kind, self._increment_version = torch, torch.Tensor, torch._C._increment_version
 
     def look(self, array: Array) -> tuple[int, Signature]:
         address = array.data_ptr()
@@ -132,7 +132,7 @@ class TorchArrays(Arrays):
         destination.copy_(source)
 
     def written(self, array: Array) -> None:
-        self._torch._C._increment_version((array,))
+        self._increment_version((array,))
 
 
 class CupyArrays(Arrays):

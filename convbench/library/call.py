@@ -48,7 +48,7 @@ class Call:
             overlaps = lru_cache(maxsize=64)(partial(share_memory, out, view))  # for when the spans meet
             self._guards.append((Tensors._fields.index(name), out_low - high, out_high - low, overlaps))
 
-    def __call__(self, x: Array, w: Array, bias: Array, out: Array, addresses: list[int]) -> Array:
+    def run(self, x: Array, w: Array, bias: Array, out: Array, addresses: list[int]) -> Array:
         """Gives the result. `addresses` has 0 for what is absent."""
         arrays, launcher = self._arrays, self._launcher
         if launcher is None:

@@ -51,7 +51,7 @@ def conv(
         call = _prepared(arrays, x_is, w_is, bias_is, out_is, options)
     except TypeError:  # a list or an array among the options
         call = _prepared(arrays, x_is, w_is, bias_is, out_is, tuple(map(_hashable, OPTIONS, options)))
-    return call(x, w, bias, out, [x_address, w_address, bias_address, out_address, 0])
+    return call.run(x, w, bias, out, [x_address, w_address, bias_address, out_address, 0])
 
 
 def _hashable(name: str, value: Any) -> Hashable:

@@ -30,7 +30,7 @@ def matmul(a: Array, b: Array) -> Array:
         (a_address, a_is), (b_address, b_is) = arrays.look(a), arrays.look(b)
     except UNREADABLE as error:
         raise arrays.unreadable(error, a=a, b=b) from error
-    return _prepared(arrays, a_is, b_is)(a, b, None, None, [a_address, b_address, 0, 0, 0])
+    return _prepared(arrays, a_is, b_is).run(a, b, None, None, [a_address, b_address, 0, 0, 0])
 
 
 class _Reading(NamedTuple):

@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Hashable
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import inf, log2, prod
+from typing import NamedTuple
 
 import numpy as np
 
 from convbench.algorithms.case import Case
+from convbench.device import Device
 from convbench.library.table import Entry
 from convbench.library.tables import Source
 from convbench.problem import SHAPE_FIELDS, Problem
 
 NEIGHBOURS = 3
 MAX_DISTANCE = 6.0  # in the doublings that `_position` counts
+MAX_PREPARED = 1000  # up to this many entries are estimated as tables are first used, so that no new shape pays for it
 
 
 def _precision(problem: Problem) -> str:
@@ -51,24 +54,29 @@ def _position(p: Problem) -> list[float]:
     return [weight * log2(figure) for figure, weight in weighted]
 
 
-class Tuned:
+@lru_cache(maxsize=8192)
+def _ratios(entry: Entry, device: Device) -> dict[str, float]:
+    case, ratios = Case(entry.problem, device), dict[str, float]()
+    for candidate, time_us in entry.times_us.items():
+        if candidate.kernel not in ratios:
+            # The estimate of a configuration that its kernel does not offer may fail in any way. `offers` would cost
+            # ten times as much, and this figure only weighs other candidates.
+            with suppress(Exception):
+                if 0 < (estimate_us := candidate.estimate_us(case)) < inf:
+                    ratios[candidate.kernel] = time_us / estimate_us
+    return ratios
+
+
+class Tuned(NamedTuple):
     """An entry, with where it came from."""
 
-    def __init__(self, entry: Entry, source: Source) -> None:
-        self.entry, self.source = entry, source
+    entry: Entry
+    source: Source
 
-    @cached_property
+    @property
     def ratios(self) -> dict[str, float]:
         """Measured over estimated time, for each kernel's best candidate. The winner's comes first."""
-        case, ratios = Case(self.entry.problem, self.source.device), dict[str, float]()
-        for candidate, time_us in self.entry.times_us.items():
-            if candidate.kernel not in ratios:
-                # The estimate of a configuration that its kernel does not offer may fail in any way. `offers` would
-                # cost ten times as much, and this figure only weighs other candidates.
-                with suppress(Exception):
-                    if 0 < (estimate_us := candidate.estimate_us(case)) < inf:
-                        ratios[candidate.kernel] = time_us / estimate_us
-        return ratios
+        return _ratios(self.entry, self.source.device)
 
 
 class Index:
@@ -85,6 +93,9 @@ class Index:
             for kind, members in self._kinds.items()
         }
         self._sources = sources
+        if len(self._shapes) <= MAX_PREPARED:
+            for first, *_ in self._shapes.values():
+                _ratios(first.entry, first.source.device)
 
     def same_shape(self, problem: Problem) -> list[Tuned]:
         """By table, and within one the very problem before its twins of another bias or 16-bit dtype."""

@@ -1,0 +1,113 @@
+"""Host time a call of `convbench.conv`, and `convbench.matmul` against cuBLAS. Needs a GPU and PyTorch.
+
+Run as `python benchmarks/library.py`.
+"""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import cupy
+import torch
+
+import convbench
+
+# Layers whose kernels are short enough for the launch queue never to fill, as (channels, dtype).
+SMALL_LAYERS = ((64, "float16"), (21, "float16"), (64, "float32"))
+# (label, a's shape, b's shape, which operands are transposed in memory)
+PRODUCTS = (
+    *(("", (4096, 4096), (4096, 4096), transposed) for transposed in ("", "a", "b", "ab")),
+    ("", (1024, 1024), (1024, 1024), ""),
+    ("", (8192, 512), (512, 8192), ""),
+    ("odd extents", (2047, 2047), (2047, 2047), ""),
+    ("batched", (64, 512, 64), (64, 64, 512), "b"),
+    ("broadcast", (32, 256, 1024), (1024, 1024), ""),
+)
+
+
+def host_us(work: Callable[[], object], calls: int = 200, rounds: int = 25) -> float:
+    def once() -> float:
+        torch.cuda.synchronize()
+        start = perf_counter()
+        for _ in range(calls):
+            work()
+        return (perf_counter() - start) / calls * 1e6
+
+    return median(once() for _ in range(rounds))
+
+
+def device_us(work: Callable[[], object], calls: int = 10) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    work()
+    start.record()
+    for _ in range(calls):
+        work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / calls * 1e3
+
+
+def repeated_calls() -> None:
+    print("Host time of a repeated call, us")
+    for channels, dtype in SMALL_LAYERS:
+        shapes = (1, 14, 14, channels), (64, 3, 3, channels), (1, 14, 14, 64)
+        x, w, out = (torch.zeros(shape, dtype=getattr(torch, dtype), device="cuda") for shape in shapes)
+        cupy_x, cupy_w, cupy_out = (cupy.zeros(shape, dtype) for shape in shapes)
+        calls = {
+            "PyTorch with out=": partial(convbench.conv, x, w, padding=1, out=out),
+            "CuPy with out=": partial(convbench.conv, cupy_x, cupy_w, padding=1, out=cupy_out),
+            "PyTorch": partial(convbench.conv, x, w, padding=1),
+            "torch.conv2d": partial(torch.conv2d, x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), padding=1),
+        }
+        print(f"  {channels} channels, {dtype}: " + ", ".join(f"{name} {host_us(f):.1f}" for name, f in calls.items()))
+
+
+def first_calls_ms() -> list[float]:
+    """Of shapes that no table holds. The first also pays for loading the library, and is left out."""
+    times_ms = []
+    for channels, size, taps in [(c, size, taps) for c in (96, 320) for size in (17, 35, 65) for taps in (1, 3)]:
+        shapes = (12, size, size, channels), (192, taps, taps, channels), (12, size, size, 192)
+        x, w, out = (torch.zeros(shape, dtype=torch.float16, device="cuda") for shape in shapes)
+        torch.cuda.synchronize()
+        start = perf_counter()
+        convbench.conv(x, w, padding="same", out=out)
+        times_ms.append((perf_counter() - start) * 1e3)
+    return times_ms[1:]
+
+
+def new_shapes() -> None:
+    subprocess.run([sys.executable, __file__, "--fill-cache"], check=True)
+    times_ms = first_calls_ms()
+    print(f"A new shape whose binary is cached: median {median(times_ms):.1f} ms, at most {max(times_ms):.1f} ms")
+
+
+def operand(shape: tuple[int, ...], transposed: bool) -> Any:
+    values = torch.randn(shape, device="cuda")
+    return values.mT.contiguous().mT if transposed else values
+
+
+def products() -> None:
+    print("matmul in fp32: TFLOP/s of convbench and of cuBLAS with tf32 off, and their ratio")
+    torch.backends.cuda.matmul.allow_tf32 = False
+    for label, a_shape, b_shape, transposed in PRODUCTS:
+        a, b = operand(a_shape, "a" in transposed), operand(b_shape, "b" in transposed)
+        expected = a @ b
+        torch.testing.assert_close(convbench.matmul(a, b), expected, rtol=0, atol=1e-6 * a_shape[-1])
+        rounds = [[device_us(partial(f, a, b)) for f in (convbench.matmul, torch.matmul)] for _ in range(5)]
+        ours, theirs = (2e-6 * expected.numel() * a_shape[-1] / median(us) for us in zip(*rounds, strict=True))
+        notes = ", ".join(filter(None, (label, transposed and f"{' and '.join(transposed)} transposed")))
+        print(f"  {f'{a_shape} {b_shape}':34} {notes:24} {ours:5.1f} {theirs:5.1f} {ours / theirs:5.2f}")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--fill-cache"]:
+        first_calls_ms()
+    else:
+        print(torch.cuda.get_device_name())
+        new_shapes()
+        repeated_calls()
+        products()
