@@ -1,0 +1,194 @@
+"""The selector, and `convbench select`."""
+
+import csv
+import io
+import random
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+from draws import draw_pairs
+from rows import in_context, problem
+from test_table import FIXTURE, LAYER, offered, timed
+
+import convbench
+from convbench.algorithms import KERNELS, offers
+from convbench.algorithms.case import Case, Layout, Refusal
+from convbench.analysis.ranking import rank
+from convbench.cli import main
+from convbench.device import H100, KNOWN_DEVICES
+from convbench.errors import InputError
+from convbench.library import selector, tables
+from convbench.library.selector import MAX_CORRECTION, choices, correction, select
+from convbench.library.table import Ranked, Table, write_table
+
+EMPTY = Table({})
+H200, A100 = KNOWN_DEVICES["h200"], KNOWN_DEVICES["a100"]
+
+
+def table_of(layer, *ranked, device=H100):
+    """A table of one entry, whose candidates are a tenth of a microsecond apart."""
+    rows = [timed(layer, candidate, 10 + i / 10) for i, candidate in enumerate(ranked)]
+    return rank(in_context(rows, device=device.name)).table
+
+
+def edited(table, change):
+    """The table of one entry, with `change` applied to its ranked candidates."""
+    [entry] = table.devices[H100.name]
+    return Table({H100.name: [replace(entry, ranked=tuple(change(entry.ranked)))]})
+
+
+def test_with_no_entry_the_best_estimate_wins():
+    selection = select(LAYER, H100, EMPTY)
+    case = Case(LAYER, H100)
+    assert selection.source == "estimate"
+    assert selection.candidate.estimate_us(case) == offered(LAYER)[0].estimate_us(case)
+
+
+@pytest.mark.parametrize("fields", [{}, {"bias": True}, {"dtype": "bf16"}, {"name": "renamed", "count": 3}])
+def test_an_entry_for_the_shape_beats_the_estimate(fields):
+    slowest = offered(LAYER)[-1]
+    selection = convbench.select(problem(**fields), "h100", table_of(LAYER, slowest))
+    assert (selection.candidate, selection.source) == (slowest, "exact")
+    assert "10.00 us" in selection.reason
+
+
+def test_the_very_problem_comes_before_its_twin():
+    twin, (first, second) = problem(bias=True), offered(LAYER)[-2:]
+    table = rank([timed(LAYER, first, 9.0), timed(twin, second, 9.0)]).table
+    assert [select(layer, H100, table).candidate for layer in (LAYER, twin)] == [first, second]
+
+
+@pytest.mark.parametrize(
+    ("fields", "source"),
+    [
+        ({"batch": 16}, "near"),
+        ({"padding_end": 0}, "near"),
+        ({"dtype": "tf32"}, "estimate"),
+        ({"groups": 64}, "estimate"),
+        ({"in_channels": 62}, "estimate"),
+        ({"batch": 1, "size": (3, 3), "in_channels": 4096}, "estimate"),
+    ],
+)
+def test_only_a_close_entry_of_the_same_kind_is_near(fields, source):
+    assert select(problem(**fields), H100, table_of(LAYER, offered(LAYER)[0])).source == source
+
+
+def test_a_near_entry_corrects_each_kernels_estimates():
+    case, other = Case(LAYER, H100), problem(batch=24)
+    tma, im2col = (offered(LAYER, [algorithm])[0] for algorithm in ("tma", "im2col"))
+    for fast, slow in ((tma, im2col), (im2col, tma)):
+        rows = [timed(LAYER, fast, fast.estimate_us(case) / 4), timed(LAYER, slow, slow.estimate_us(case) * 8)]
+        selection = select(other, H100, rank(rows).table)
+        assert (selection.candidate.kernel, selection.source) == (fast.kernel, "near")
+        assert LAYER.summary in selection.reason
+
+
+def test_the_correction_is_bounded_and_favours_the_nearest():
+    assert correction("tma", []) == 1
+    assert correction("tma", [(0.0, {"tma": 1.5})]) == pytest.approx(1.5)
+    assert correction("direct", [(0.0, {"tma": 1.5})]) == pytest.approx(1.5)
+    assert correction("tma", [(0.0, {"tma": 1e6})]) == MAX_CORRECTION
+    assert 1 < correction("tma", [(1.0, {"tma": 2.0}), (3.0, {"tma": 0.5})]) < 2
+
+
+def test_candidates_that_this_version_lacks_or_does_not_offer_are_passed_over():
+    winner = offered(LAYER)[-1]
+    unlisted = [
+        Ranked(kernel, dict.fromkeys(KERNELS[kernel].Config._fields, n), 1.0) for kernel in KERNELS for n in (0, 999)
+    ]
+    gone = [Ranked("winograd", {"tile": 4}, 1.0), Ranked(winner.kernel, winner.parameters | {"extra": 1}, 1.0)]
+    table = edited(table_of(LAYER, winner), lambda ranked: (*gone, *unlisted, *ranked))
+    assert select(LAYER, H100, table).candidate == winner
+    for layer in (LAYER, problem(batch=16)):
+        selection = select(layer, H100, edited(table, lambda ranked: ranked[:-1]))
+        assert selection.source != "exact"
+        assert selection.candidate in offered(layer)
+
+
+def test_the_layout_rules_out_a_winner():
+    layout = Layout.dense(LAYER)._replace(x_alignment=2, y_alignment=2)
+    case = Case(LAYER, H100, layout)
+    winner = next(candidate for candidate in offered(LAYER) if not offers(case, candidate))
+    runner_up = next(candidate for candidate in offered(LAYER)[::-1] if offers(case, candidate))
+    table = table_of(LAYER, winner, runner_up)
+    assert select(LAYER, H100, table).candidate == winner
+    selection = select(LAYER, H100, table, layout)
+    assert (selection.candidate, selection.source) == (runner_up, "exact")
+    assert "1 faster cannot run here" in selection.reason
+
+    far_behind = edited(table, lambda ranked: (ranked[0], ranked[1]._replace(time_us=500.0)))
+    assert select(LAYER, H100, far_behind, layout).source == "near"
+
+
+def test_a_candidate_with_no_plan_is_walked_past(monkeypatch):
+    def refuse(case, config):
+        raise Refusal("no plan")
+
+    for kernel in KERNELS.keys() - {"direct"}:
+        monkeypatch.setattr(KERNELS[kernel], "plan", refuse)
+    assert select(LAYER, H100, table_of(LAYER, offered(LAYER)[0])).candidate.kernel == "direct"
+    monkeypatch.setattr(KERNELS["direct"], "plan", refuse)
+    with pytest.raises(InputError, match="too large for any kernel"):
+        select(LAYER, H100, EMPTY)
+
+
+def test_the_choices_end_with_every_candidate_after_each_kernels_best_few():
+    found = [selection.candidate for selection, _ in choices(Case(LAYER, H100), EMPTY)]
+    assert sorted(found) == sorted(offered(LAYER))
+    kernels = {candidate.kernel for candidate in found}
+    assert {candidate.kernel for candidate in found[: selector.FEW * len(kernels)]} == kernels
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_any_case_on_any_device_gets_a_candidate_that_it_offers(kernel):
+    rng = random.Random(kernel)
+    for case, _ in draw_pairs(kernel, H100, 12, per_case=1):
+        device = rng.choice(list(KNOWN_DEVICES.values()))
+        for table in (None, FIXTURE):
+            selection = select(case.problem, device, table, case.layout)
+            assert offers(Case(case.problem, device, case.layout), selection.candidate)
+
+
+def test_registered_tables_come_first_then_the_users_then_the_shipped(monkeypatch, tmp_path):
+    shipped, own, registered = offered(LAYER, ["direct"])[:3]
+    table = table_of(LAYER, shipped)
+    monkeypatch.setattr(tables, "shipped_table", lambda: table)
+    monkeypatch.setattr(tables, "_registered", [])
+    assert [select(LAYER, device).source for device in (H100, H200, A100)] == ["exact", "exact", "estimate"]
+
+    write_table(tmp_path / "own.json", table_of(LAYER, own))
+    monkeypatch.setenv("CONVBENCH_TABLE", str(tmp_path / "own.json"))
+    assert [select(LAYER, device).candidate for device in (H100, H200)] == [own, shipped]
+
+    tables.register(table_of(LAYER, registered))
+    assert select(LAYER, H100).candidate == registered
+    assert select(LAYER, H100, EMPTY).source == "estimate"
+
+
+def test_bad_arguments_are_named(monkeypatch, tmp_path):
+    with pytest.raises(InputError, match=r"expected a convbench\.Problem"):
+        select({"size": [8, 8]})
+    monkeypatch.setenv("CONVBENCH_TABLE", str(tmp_path / "missing.json"))
+    with pytest.raises(InputError, match=r"CONVBENCH_TABLE: .*missing\.json: cannot be read"):
+        select(LAYER, H100)
+
+
+def test_the_command_says_which_way_it_went(tmp_path):
+    winner = offered(LAYER)[-1]
+    write_table(tmp_path / "t.json", table_of(LAYER, winner))
+    (tmp_path / "s.csv").write_text(
+        "name,batch,in_channels,out_channels,size,kernel,padding,groups\n"
+        "a,32,64,64,56x56,3,1,1\nb,8,64,64,56x56,3,1,1\nc,8,64,64,56x56,3,1,64\n"
+    )
+
+    def run(*options):
+        return CliRunner().invoke(
+            main, ["select", str(tmp_path / "s.csv"), "--table", str(tmp_path / "t.json"), *options]
+        )
+
+    assert f"a: {LAYER.summary}\n  {winner}\n  exact: measured" in run("--device", "h100").stdout
+    lines = list(csv.DictReader(io.StringIO(run("--device", "h100", "--format", "csv").stdout)))
+    assert [(line["name"], line["source"]) for line in lines] == [("a", "exact"), ("b", "near"), ("c", "estimate")]
+    assert (lines[0]["algorithm"], lines[0]["config"]) == (winner.algorithm, str(winner))
+    assert f"no entry for {A100.name}" in run("--device", "a100").stderr
