@@ -20,7 +20,7 @@ def _channels(rng, kernel):
         return 1, rng.choice(rng.choice((aligned, aligned, odd))), rng.choice(rng.choice((aligned, aligned, odd)))
     if kernel == "tma_thin":
         return 1, rng.choice((1, 2, 3, 3, 3, 4, 5, 8, 12)), rng.choice(aligned)
-    if kernel == "depthwise":
+    if kernel.startswith("depthwise"):
         return rng.choice(aligned + odd), 1, rng.choice((1, 1, 1, 2, 3, 4, 8))
     if kernel == "grouped":
         width = rng.choice((1, 2, 3, 4, 4, 8, 8, 12, 16, 16, 24, 32))

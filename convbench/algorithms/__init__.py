@@ -13,13 +13,13 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from convbench.algorithms import depthwise, direct, grouped, im2col, tiling2d, tma, tma_thin
+from convbench.algorithms import depthwise, depthwise_strip, direct, grouped, im2col, tiling2d, tma, tma_thin
 from convbench.algorithms.case import Case, Refusal, require
 from convbench.algorithms.launch import Plan
 
 KERNELS: dict[str, ModuleType] = {
     module.__name__.rpartition(".")[2]: module
-    for module in (tma, tma_thin, im2col, tiling2d, direct, depthwise, grouped)
+    for module in (tma, tma_thin, im2col, tiling2d, direct, depthwise, depthwise_strip, grouped)
 }
 
 

@@ -1,137 +1,137 @@
-"""Narrow groups on the tensor cores, with the weights in registers: see kernels/grouped.cu."""
+"""Narrow groups as small block-diagonal products: see kernels/grouped.cu."""
 
 from collections.abc import Iterator
-from ctypes import Structure, c_int
+from ctypes import Structure, c_int, sizeof
+from functools import lru_cache
 from itertools import product
-from math import gcd
+from math import gcd, lcm, prod
 from typing import NamedTuple
 
-from convbench.algorithms.case import Case, ceil_div, require, round_up
-from convbench.algorithms.cost import CYCLES_PER_US, STARTUP_US, overlapped, resident_blocks
-from convbench.algorithms.geometry import Divisor, divisors, portable_plan
-from convbench.algorithms.launch import Plan
+from convbench.algorithms.case import CHUNK_BYTES, Case, ceil_div, require
+from convbench.algorithms.launch import MAX_BOX, Plan, TensorMap, X
+from convbench.algorithms.tma_packed import Crew, Frame
+from convbench.algorithms.tma_pipeline import MAP_ELEMENTS, Tiling, even_extents, require_hopper, require_staging
+from convbench.problem import Axes
 
 ALGORITHM = "direct"
-MAX_WEIGHT_REGISTERS = 150
+MAX_TAPS = 27  # all are unrolled
+MAX_BUNDLE_BYTES = 256
+CREWS = tuple(Crew(*crew) for crew in ((1, 1, 2), (1, 1, 3), (2, 1, 1), (2, 1, 2), (3, 1, 1), (4, 1, 1)))
 
 
 class Config(NamedTuple):
     bundles: int
-    n_tiles: int
-    pixel_warps: int
+    width: int
     images: int
     height: int
-    width: int
+    groups: int
+    m_blocks: int
+    blocks: int
 
 
-class _Cover(Structure):
-    _fields_ = (("slabs", Divisor), ("across", Divisor), ("down", Divisor), ("tiles", c_int))
+class _Pitches(Structure):
+    _fields_ = (("tap", c_int * 3), ("down", c_int), ("image", c_int), ("across", c_int))
 
 
 def _bundle_groups(case: Case) -> int:
-    return 8 // gcd(8, case.group_in, case.group_out)
-
-
-def _steps(case: Case) -> int:
-    return ceil_div(case.problem.depth * _bundle_groups(case), 16)
+    step = 2 * case.per_chunk
+    return lcm(step // gcd(step, case.group_in), 8 // gcd(8, case.group_out))
 
 
 class _Shape:
     """What follows from a configuration."""
 
     def __init__(self, case: Case, c: Config) -> None:
-        groups = c.bundles * _bundle_groups(case)
-        self.in_chunks, self.out_chunks = groups * case.group_in // 8, groups * case.group_out // 8
-        self.threads = 32 * c.pixel_warps * self.out_chunks // c.n_tiles
-        self.pixels = round_up(c.images * c.height * c.width, 16)
-        self.patch_pixels = (
-            c.images
-            * ((c.height - 1) * case.stride[1] + case.reach[1])
-            * ((c.width - 1) * case.stride[2] + case.reach[2])
+        groups = _bundle_groups(case)
+        self.bundle_out, bundle_bytes = groups * case.group_out, groups * case.group_in * case.element_bytes
+        self.tap_steps = c.bundles * bundle_bytes // 32
+        # Where no swizzle has this span, one more chunk makes the pitch odd, which serves ldmatrix as well.
+        self.swizzled = self.tap_steps in (1, 2, 4)
+        self.pixel_bytes = 32 * self.tap_steps + (0 if self.swizzled else CHUNK_BYTES)
+        self.patch = (
+            (c.width - 1) * case.stride[2] + case.reach[2],
+            c.images,
+            (c.height - 1) * case.stride[1] + case.reach[1],
+            case.reach[0],
         )
-        self.shared_bytes = 16 * (2 * self.patch_pixels * (self.in_chunks | 1) + self.pixels * (self.out_chunks | 1))
-        self.registers = (2 * _steps(case) + 6) * c.n_tiles + 48
-        self.resident = min(6, resident_blocks(case.device, self.threads, self.registers, self.shared_bytes))
-        self.slabs = case.problem.groups // groups
-        self.across, self.down = ceil_div(case.out[2], c.width), ceil_div(case.out[1], c.height)
-        slab_tiles = self.across * self.down * ceil_div(case.problem.batch, c.images)
-        self.tiles = self.slabs * slab_tiles
-        self.rounds = ceil_div(slab_tiles, max(1, case.device.sms * self.resident // self.slabs))
-        self.blocks = self.slabs * ceil_div(slab_tiles, self.rounds)
+        self.frame = Frame(
+            case,
+            Crew(c.groups, c.m_blocks, c.blocks),
+            Tiling(case.problem.batch, case.out, c.width, c.images, c.height, c.width),
+            c.bundles * self.bundle_out,
+            prod(case.taps) * bundle_bytes // 32,
+            prod(self.patch) * self.pixel_bytes,
+            4 * ceil_div(6, self.tap_steps) * self.tap_steps + 4,
+        )
 
 
-def _boxes(case: Case) -> list[tuple[int, int, int]]:
-    """Tiles of about 32 to 256 pixels that cover the output evenly."""
-    _, out_high, out_wide = case.out
-    boxes = set()
-    for pixels in (32, 64, 128, 256):
-        width = ceil_div(out_wide, ceil_div(out_wide, pixels // min(out_high, 4 if pixels == 32 else 8)))
-        height = ceil_div(out_high, ceil_div(out_high, pixels // width))
-        boxes.add((min(case.problem.batch, max(1, pixels // (width * out_high))), height, width))
-    return sorted(boxes)
+@lru_cache(maxsize=1024)
+def _boxes(batch: int, out: Axes, stride: Axes, reach: Axes, columns: int) -> list[Axes]:
+    """The two boxes (width, images, height) that cover the output with the least to multiply and to load."""
+
+    def cost(box: Axes) -> float:
+        width, images, height = box
+        patch = images * ((width - 1) * stride[2] + reach[2]) * ((height - 1) * stride[1] + reach[1])
+        return ceil_div(out[2], width) * ceil_div(batch, images) * ceil_div(out[1], height) * (columns + patch / 3)
+
+    boxes = []
+    for width in even_extents(out[2], min(columns, (MAX_BOX - reach[2]) // stride[2] + 1)):
+        for height in even_extents(out[1], min(columns // width, (MAX_BOX - reach[1]) // stride[1] + 1))[-2:]:
+            boxes.append((width, even_extents(batch, columns // (width * height))[-1], height))
+    return sorted(boxes, key=cost)[:2]
 
 
 def candidates(case: Case) -> Iterator[Config]:
-    p, bundle_groups = case.problem, _bundle_groups(case)
-    require(p.groups > 1 and p.rank < 3 and case.element_bytes == 2, "it is for 16-bit groups in 1D and 2D")
-    require(p.groups % bundle_groups == 0, "its groups must bundle into multiples of 8 channels")
-    require(case.x_vector() == case.y_vector() == 8, "it needs pointers and strides that are multiples of 16 bytes")
-    require(2 * _steps(case) <= MAX_WEIGHT_REGISTERS, "a group's weights do not fit in registers")
-    require(p.pixels * p.groups < 2**31, "it counts tiles in 31 bits")
-    all_bundles, bundle_chunks = p.groups // bundle_groups, bundle_groups * case.group_out // 8
-    bundle_channels = bundle_groups * max(case.group_in, case.group_out)
-    slab_sizes = {
-        max(n for n in range(1, max(1, channels // bundle_channels) + 1) if all_bundles % n == 0)
-        for channels in (32, 64, 128)
-    }
-    for bundles, n_tiles in product(sorted(slab_sizes), (1, 2, 3, 4)):
-        if bundle_chunks % n_tiles or 2 * _steps(case) * n_tiles > MAX_WEIGHT_REGISTERS:
-            continue
-        channel_warps = bundles * bundle_chunks // n_tiles
-        for pixel_warps, box in product(sorted({max(1, warps // channel_warps) for warps in (4, 8)}), _boxes(case)):
-            config = Config(bundles, n_tiles, pixel_warps, *box)
-            shape = _Shape(case, config)
-            if shape.resident and shape.in_chunks <= shape.threads <= 512:
+    p, groups = case.problem, _bundle_groups(case)
+    require_hopper(case)
+    require(p.groups > 1 and p.dtype != "f32", "it is for groups on the tensor cores")
+    require_staging(case)
+    require(case.x_vector() == case.per_chunk, "it needs pointers and strides that are multiples of 16 bytes")
+    require(prod(case.taps) <= MAX_TAPS and max(case.reach) <= MAX_BOX, "the filter is too large")
+    bundle_bytes = groups * max(case.group_in, case.group_out) * case.element_bytes
+    require(bundle_bytes <= MAX_BUNDLE_BYTES, "the groups are too wide")
+    all_bundles = ceil_div(p.groups, groups)
+    bundle_counts = {even_extents(all_bundles, max(1, most // bundle_bytes))[-1] for most in (64, 128)}
+    for bundles, crew in product(sorted(bundle_counts), CREWS):
+        for box in _boxes(p.batch, case.out, case.stride, case.reach, crew.columns):
+            config = Config(bundles, *box, *crew)
+            if _Shape(case, config).frame.fits:
                 yield config
 
 
 def estimate_us(case: Case, c: Config) -> float:
-    s, steps = _Shape(case, c), _steps(case)
-    units = round_up(s.pixels, 16 * c.pixel_warps) / 16 * s.out_chunks / c.n_tiles
-    chunks = s.patch_pixels * s.in_chunks + s.pixels * s.out_chunks
-    busy = units * (steps * max(4 * case.stride[2], 1.8 * c.n_tiles) + 6) + chunks * 0.3
-    alone = units / (s.threads / 32) * steps * (20 + 8 * c.n_tiles) + 600
-    per_sm = ceil_div(s.blocks, case.device.sms)
-    cycles = s.rounds * overlapped(per_sm * busy, ceil_div(per_sm, s.resident) * alone)
-    weights = per_sm * s.threads / 32 * steps * c.n_tiles * 16
-    partial_lines = 1.1 if s.in_chunks < 8 else 1.0
-    return STARTUP_US + weights / CYCLES_PER_US + overlapped(cycles / CYCLES_PER_US, case.memory_us * partial_lines)
+    s = _Shape(case, c)
+    products = prod(case.taps) * s.tap_steps
+    busy = products * max(s.bundle_out / 2, 16 * min(2, case.stride[2]) + s.bundle_out / 4)
+    partial_lines = 1.08 if s.pixel_bytes < 128 and s.frame.channels < case.problem.out_channels else 1
+    return partial_lines * s.frame.estimate_us(busy, products * (28 + s.bundle_out / 2))
 
 
 def plan(case: Case, c: Config) -> Plan:
-    s = _Shape(case, c)
-    return portable_plan(
+    s, p = _Shape(case, c), case.problem
+    wide, images, high, _ = s.patch
+    x_strides = case.x_strides[2], case.x_batch_stride, case.x_strides[1], case.x_strides[0]
+    x_map = TensorMap(
+        X,
+        MAP_ELEMENTS[p.dtype],
+        (p.in_channels, case.size[2], p.batch, case.size[1], case.size[0]),
+        tuple(stride * case.element_bytes for stride in x_strides),
+        (s.pixel_bytes // case.element_bytes, *s.patch),
+        s.pixel_bytes if s.swizzled else 0,
+    )
+    taps = case.dilation[0] * high * images * wide, case.dilation[1] * images * wide, case.dilation[2]
+    pitches = _Pitches(taps, case.stride[1] * images * wide, wide, case.stride[2])
+    launch = s.frame.launch(
         "grouped",
-        case,
-        s.blocks,
-        s.threads,
-        s.shared_bytes,
-        _Cover(*divisors(s.slabs, s.across, s.down), s.tiles),
+        x_map,
+        s.bundle_out,
+        pitches,
         BUNDLES=c.bundles,
-        N_TILES=c.n_tiles,
-        IMAGES=c.images,
-        HEIGHT=c.height,
-        WIDTH=c.width,
+        BUNDLE_GROUPS=_bundle_groups(case),
         GROUP_IN=case.group_in,
         GROUP_OUT=case.group_out,
-        BUNDLE_GROUPS=_bundle_groups(case),
-        TAPS_HIGH=case.taps[1],
-        TAPS_WIDE=case.taps[2],
-        STRIDE_HIGH=case.stride[1],
-        STRIDE_WIDE=case.stride[2],
-        DILATION_HIGH=case.dilation[1],
-        DILATION_WIDE=case.dilation[2],
-        W_VECTOR=min(2, case.w_vector(case.group_in)),
-        Y_VECTOR=8,
-        BLOCKS_PER_SM=s.resident,
+        PIXEL_BYTES=s.pixel_bytes,
+        W_VECTOR=case.w_vector(case.group_in),
+        PITCHES_BYTES=sizeof(pitches),
     )
+    return Plan((launch,))

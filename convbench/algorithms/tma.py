@@ -7,7 +7,7 @@ from convbench.algorithms import tma_cost, tma_space
 from convbench.algorithms.case import Case, Refusal, require
 from convbench.algorithms.geometry import Divisor, divisors
 from convbench.algorithms.launch import BIAS, Launch, Plan, TensorMap, UnusedTensorMap, Y
-from convbench.algorithms.tma_pipeline import BARRIER_BYTES, MAX_PARTS, Slots, Staging, hopper_binary
+from convbench.algorithms.tma_pipeline import BARRIER_BYTES, MAP_ELEMENTS, MAX_PARTS, Slots, Staging, hopper_binary
 from convbench.algorithms.tma_shape import (
     PRODUCER_REGISTERS,
     Config,
@@ -22,7 +22,6 @@ from convbench.algorithms.tma_shape import (
 __all__ = ["ALGORITHM", "Config", "candidates", "estimate_us", "plan"]
 
 ALGORITHM = "tma"
-MAP_ELEMENTS = {"f16": "u16", "bf16": "u16", "f32": "f32", "tf32": "tf32"}
 
 
 class _Walk(Structure):
@@ -112,7 +111,6 @@ def plan(case: Case, c: Config) -> Plan:
     s = _shape(case, c)
     view, case, tiling = s.view, s.view.case, s.patch.tiling
     require(c.parts <= min(MAX_PARTS, s.loads), "the depth has too few loads for that many parts")
-    require(view.can_stage or not c.staged, "TMA cannot store an output that is not aligned to 16 bytes")
     # Built for as many blocks an SM as its registers allow: one binary then serves every choice of `blocks`.
     roomy = [blocks for blocks in (1, 2, 3) if s.registers <= launch_registers(s.warpgroups, blocks)]
     bound = max([s.resident_blocks, *roomy])
@@ -120,6 +118,7 @@ def plan(case: Case, c: Config) -> Plan:
     binary = hopper_binary(
         "tma",
         case,
+        s.n,
         s.n,
         PIXELS_ON_M=c.pixels_on_m,
         M_BLOCKS=s.m_blocks,

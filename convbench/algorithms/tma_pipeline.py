@@ -1,7 +1,7 @@
 """The host's side of what the `tma` kernels share: tma_pipeline.cuh, tma_epilogue.cuh and hopper.cuh."""
 
 from ctypes import Structure, c_int, c_longlong, sizeof
-from functools import cache
+from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ MAX_PARTS = 8  # the largest cluster that every Hopper GPU runs
 BARRIER_BYTES = 1024
 SWIZZLE_REPEAT_BYTES = 1024  # slots start on this boundary, where every swizzle pattern starts afresh
 MIN_SPLIT_DEPTH = 64
+MAP_ELEMENTS = {"f16": "u16", "bf16": "u16", "f32": "f32", "tf32": "tf32"}
 
 
 class Slots(Structure):
@@ -83,10 +84,14 @@ class Tiling(NamedTuple):
 
 
 def require_hopper(case: Case) -> None:
-    p = case.problem
     require(case.device.arch == 90, "wgmma needs a Hopper GPU")
+    require(case.problem.pixels < 2**31 - 1024, "TMA's coordinates have 31 bits")
+
+
+def require_dense_on_hopper(case: Case) -> None:
+    p = case.problem
+    require_hopper(case)
     require(p.groups == 1, "it takes one group")
-    require(p.pixels < 2**31 - 1024, "TMA's coordinates have 31 bits")
     require(
         p.dtype != "f32" or p.depth >= MIN_SPLIT_DEPTH,
         f"under {MIN_SPLIT_DEPTH} terms, split tf32 products are less accurate than a plain fp32 sum",
@@ -96,6 +101,16 @@ def require_hopper(case: Case) -> None:
 def can_stage(case: Case) -> bool:
     """Whether TMA can store the output."""
     return case.y_vector(case.problem.out_channels) == case.per_chunk
+
+
+def require_staging(case: Case) -> None:
+    require(can_stage(case), "TMA cannot store an output that is not aligned to 16 bytes")
+
+
+@lru_cache(maxsize=4096)
+def even_extents(length: int, most: int) -> list[int]:
+    """The tile extents up to `most` that are the smallest for their number of tiles."""
+    return sorted({ceil_div(length, ceil_div(length, extent)) for extent in range(1, min(length, most) + 1)})
 
 
 def stage_row_bytes(case: Case, tile_channels: int) -> int:
@@ -124,7 +139,7 @@ def _wgmma_operands(n: int) -> dict[str, str]:
     }
 
 
-def hopper_binary(kernel: str, case: Case, n: int, **constants: int) -> Binary:
+def hopper_binary(kernel: str, case: Case, n: int, instruction_n: int, **constants: int) -> Binary:
     return Binary.of(
         kernel,
         "90a",
@@ -137,5 +152,5 @@ def hopper_binary(kernel: str, case: Case, n: int, **constants: int) -> Binary:
         TILES_BYTES=sizeof(Tiles),
         Y_VECTOR=min(2, case.y_vector(case.problem.out_channels)),
         **constants,
-        **_wgmma_operands(n),
+        **_wgmma_operands(instruction_n),
     )

@@ -17,7 +17,7 @@ from convbench.algorithms.tma_pipeline import (
     SWIZZLE_REPEAT_BYTES,
     Tiling,
     can_stage,
-    require_hopper,
+    require_dense_on_hopper,
     stage_block_bytes,
     stage_row_bytes,
 )
@@ -75,7 +75,7 @@ class View:
     """A folded case, with what all configurations share."""
 
     def __init__(self, original: Case) -> None:
-        require_hopper(original)
+        require_dense_on_hopper(original)
         self.case = case = folded(original)
         p = case.problem
         require(max(p.stride) <= MAX_TRAVERSAL_STRIDE, f"TMA takes strides up to {MAX_TRAVERSAL_STRIDE}")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from convbench.algorithms.case import ceil_div, round_up
 from convbench.algorithms.launch import MAX_BOX
 from convbench.algorithms.tma_cost import cluster_sms, rough_cycles
-from convbench.algorithms.tma_pipeline import MAX_PARTS, even_channel_tile
+from convbench.algorithms.tma_pipeline import MAX_PARTS, even_channel_tile, even_extents
 from convbench.algorithms.tma_shape import Config, Fetch, Patch, Shape, View
 
 MAX_N = 256
@@ -29,12 +29,6 @@ class Tile(NamedTuple):
     parts: int
 
 
-@lru_cache(maxsize=4096)
-def _even_extents(length: int, most: int) -> list[int]:
-    """The extents up to `most` that are the smallest for their number of tiles."""
-    return sorted({ceil_div(length, ceil_div(length, extent)) for extent in range(1, min(length, most) + 1)})
-
-
 class Ladder(NamedTuple):
     """Boxes of one kind. Each has more columns than the one before, and covers the output in fewer tiles."""
 
@@ -50,9 +44,9 @@ def _ladder(batch: int, high: int, wide: int, widths: tuple[int, ...], halo_wide
     for width in widths:
         pitch, across = width + halo_wide, ceil_div(wide, width)
         most_rows = (MAX_N + halo_wide) // pitch
-        for height in _even_extents(high, most_rows):
+        for height in even_extents(high, most_rows):
             per_image = across * ceil_div(high, height)
-            for images in _even_extents(batch, most_rows // height):
+            for images in even_extents(batch, most_rows // height):
                 columns = (pitch * images * height - halo_wide + 7) // 8 * 8
                 entry = per_image * -(-batch // images), pitch * images * (height + halo_high), (width, images, height)
                 if columns not in best or entry < best[columns]:

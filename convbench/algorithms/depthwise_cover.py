@@ -1,0 +1,122 @@
+"""The host's side of depthwise.cuh: how threads cover a depthwise problem."""
+
+from ctypes import Structure, c_int
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from convbench.algorithms.case import Case, ceil_div, require, round_up
+from convbench.algorithms.cost import grid_us, resident_blocks
+from convbench.algorithms.geometry import Divisor, divisors, portable_plan
+from convbench.algorithms.launch import Plan
+
+
+class Config(NamedTuple):
+    vector: int
+    rows: int
+    columns: int
+    lanes: int
+    threads: int
+
+
+class _Arguments(Structure):
+    _fields_ = (
+        *((name, Divisor) for name in ("channel_blocks", "phases_wide", "tiles_wide", "phases_high", "tiles_high")),
+        ("rows", c_int),
+    )
+
+
+def require_depthwise(case: Case) -> None:
+    require(case.group_in == 1, "it is for one input channel a group")
+    require(case.problem.pixels < 2**31 - 2**20, "it counts pixels in 31 bits")
+    axes = zip(case.size, case.padding, case.stride, case.dilation, case.reach, strict=True)
+    require(all(2 * (n + p + r) + 64 * s * d < 2**31 for n, p, s, d, r in axes), "it counts coordinates in 31 bits")
+
+
+def vectors(case: Case) -> list[int]:
+    """The runs of output channels that are aligned, and whose inputs are one aligned run; widest first."""
+    multiplier, most = case.group_out, case.y_vector(case.problem.out_channels)
+    return [
+        vector
+        for vector in (8, 4, 2, 1)
+        if vector <= most
+        and (multiplier % vector == 0 or (vector % multiplier == 0 and vector // multiplier <= case.x_vector()))
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _even_lanes(count: int, most: int) -> int:
+    return min(range(min(most, 8, count), min(most, count) + 1), key=lambda lanes: (round_up(count, lanes), -lanes))
+
+
+def lanes(case: Case, vector: int) -> int:
+    """Threads across channels: as many as divide them evenly, up to a warp, and as far as their weights fit."""
+    fitting = case.device.shared_bytes // 3 // (4 * prod(case.taps) * vector)
+    return _even_lanes(case.problem.out_channels // vector, max(1, min(32, fitting)))
+
+
+def extents(case: Case, axis: int, choices: tuple[int, ...]) -> list[int]:
+    """Tile extents no larger than the choices, trimmed to cover a lattice of the axis evenly."""
+    length = ceil_div(case.out[axis], case.dilation[axis])
+    return sorted({ceil_div(length, ceil_div(length, choice)) for choice in choices})
+
+
+class Cover:
+    """What follows from a configuration. A kernel's subclass adds the registers that it needs."""
+
+    registers: int
+
+    def __init__(self, case: Case, c: Config) -> None:
+        self.case, self.config = case, c
+        self.in_columns = (c.columns - 1) * min(case.stride[2], case.taps[2]) + case.taps[2]
+        self.in_vector = ceil_div(c.vector, case.group_out)
+        self.row_words = self.in_columns * ceil_div(self.in_vector * case.element_bytes, 4)
+        self.shared_bytes = 4 * prod(case.taps) * (c.lanes + 1) * c.vector
+        self.phases = [min(case.dilation[axis], case.out[axis]) for axis in (1, 2)]
+        self.tiles = [ceil_div(case.out[axis], case.dilation[axis] * n) for axis, n in ((1, c.rows), (2, c.columns))]
+        thread_tiles = case.problem.batch * case.out[0] * prod(self.phases) * prod(self.tiles)
+        self.channel_blocks = ceil_div(case.problem.out_channels, c.lanes * c.vector)
+        self.blocks = self.channel_blocks * ceil_div(thread_tiles, c.threads // c.lanes)
+
+    @property
+    def resident(self) -> int:
+        return resident_blocks(self.case.device, self.config.threads, min(255, self.registers), self.shared_bytes)
+
+    def estimate_us(self, products: int, rows_loaded: int, trips_to_memory: float) -> float:
+        """From one thread's counts."""
+        case, c = self.case, self.config
+        loads, stores = rows_loaded * self.in_columns, c.rows * c.columns
+        converted = self.in_vector if case.element_bytes == 2 else 0
+        staged = prod(case.taps) * c.lanes * c.vector / c.threads
+        instructions = products + loads * (3.5 + converted) + stores * (3 + c.vector) + 8 * staged + 130
+        run_lines = ceil_div(c.lanes * c.vector * case.element_bytes, 128)
+        lines = (loads + stores) * run_lines * max(1, 32 / c.lanes) + prod(case.taps) * c.vector
+        busy = ceil_div(c.threads, 32) * max(instructions / 3.4, lines * 1.5)
+        return grid_us(case, self.blocks, self.resident, busy, 600 + 500 * trips_to_memory)
+
+    def plan(self, kernel: str, **constants: int) -> Plan:
+        case, c = self.case, self.config
+        counts = divisors(self.channel_blocks, self.phases[1], self.tiles[1], self.phases[0], self.tiles[0])
+        return portable_plan(
+            kernel,
+            case,
+            self.blocks,
+            c.threads,
+            self.shared_bytes,
+            _Arguments(*counts, c.rows),
+            VECTOR=c.vector,
+            COLUMNS=c.columns,
+            LANES=c.lanes,
+            MULTIPLIER=case.group_out,
+            TAPS_DEEP=case.taps[0],
+            TAPS_HIGH=case.taps[1],
+            TAPS_WIDE=case.taps[2],
+            STRIDE_HIGH=case.stride[1],
+            STRIDE_WIDE=case.stride[2],
+            GAP_WIDE=case.dilation[2],
+            X_PITCH=case.x_strides[2],
+            Y_PITCH=case.layout.y_pitch,
+            Y_VECTOR=c.vector,
+            BLOCKS_PER_SM=self.resident,
+            **constants,
+        )
