@@ -28,7 +28,7 @@ using OutputRow = Channels[COLUMNS];
 // How threads cover the output: on each axis, `phases` interleaved lattices of `tiles` tiles.
 struct Cover {
   Divisor channel_blocks, phases_wide, tiles_wide, phases_high, tiles_high;
-  int rows;
+  int rows, x_row_pitch, y_row_pitch;  // the pitches are from one row of a lattice to the next
 };
 
 // sums += inputs x the weights of the filter's column `tap`.
@@ -41,36 +41,32 @@ inline void add_tap(OutputRow& sums, const Inputs& inputs, int tap, const Channe
   }
 }
 
-// Makes the compiler hold an address, which it would otherwise work out again at each predicated access.
+// These make the compiler hold a mask or an address, which it would otherwise work out again at each access.
+template <class Bits>
+inline Bits opaque(Bits bits) {
+  if constexpr (sizeof(Bits) == 4) asm("" : "+r"(bits));
+  if constexpr (sizeof(Bits) == 8) asm("" : "+l"(bits));
+  return bits;
+}
 template <class T>
 inline T* held(T* address) {
-  asm("" : "+l"(address));
+  address = opaque(address);
   __builtin_assume(__isGlobal(address));
   return address;
-}
-
-// A predicated instruction. Written as `if`, a row of stores becomes a row of branches.
-inline void store_if(Element* to, const Vector<VECTOR>& vector, bool wanted) {
-  constexpr int BYTES = Vector<VECTOR>::BYTES;
-  const u32* words = vector.words;
-#define STORE(TYPE, VALUE, ...) \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p st.global." TYPE " [%0], " VALUE ";}" ::"l"(to), "r"(int(wanted)), __VA_ARGS__)
-  if constexpr (BYTES == 2) STORE("b16", "%2", "h"(short(words[0])));
-  if constexpr (BYTES == 4) STORE("b32", "%2", "r"(words[0]));
-  if constexpr (BYTES == 8) STORE("v2.b32", "{%2, %3}", "r"(words[0]), "r"(words[1]));
-  if constexpr (BYTES == 16) STORE("v4.b32", "{%2, %3, %4, %5}", "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
-#undef STORE
 }
 
 // One thread's part of the problem. Its rows are counted from its first, on its own lattice.
 struct Tile {
   const Geometry& g;
+  const Cover& cover;
   const Element* x;
   Element* y;
   int block_channel, channel, out_h, out_w, in_d, in_h, in_w;
   bool active;
+  Select<(IN_COLUMNS > 32), u64, u32>::Type in_columns = 0;  // a bit for each that exists
+  u32 out_columns = 0;
 
-  Tile(const Element* all_x, Element* all_y, const Geometry& g, const Cover& cover) : g(g) {
+  Tile(const Element* all_x, Element* all_y, const Geometry& g, const Cover& cover) : g(g), cover(cover) {
     u32 n = blockIdx.x;
     block_channel = cover.channel_blocks.peel(n) * BLOCK_CHANNELS, channel = block_channel + threadIdx.x % LANES * VECTOR;
     n = n * (THREADS / LANES) + threadIdx.x / LANES;
@@ -85,26 +81,28 @@ struct Tile {
     x = all_x + n * g.x_batch_stride + in_d * g.x_stride[0] + in_h * g.x_stride[1] + i64(in_w) * X_PITCH + channel / MULTIPLIER;
     y = all_y + (((i64(n) * g.out[0].value + out_d) * g.out[1].value + out_h) * g.out[2].value + out_w) * Y_PITCH + channel;
     x = held(x), y = held(y);
+#pragma unroll
+    for (int j = 0; j < IN_COLUMNS; ++j) in_columns |= decltype(in_columns)(active & g.covers(2, in_w + j * GAP_WIDE)) << j;
+#pragma unroll
+    for (int j = 0; j < COLUMNS; ++j) out_columns |= u32(active & out_w + j * GAP_WIDE < g.out[2].value) << j;
   }
 
   bool exists(int plane, int row) const {
-    return active & (RANK < 3 || g.covers(0, in_d + plane * g.dilation[0])) & g.covers(1, in_h + row * g.dilation[1]);
+    return (RANK < 3 || g.covers(0, in_d + plane * g.dilation[0])) & g.covers(1, in_h + row * g.dilation[1]);
   }
 
   void load(InputRow& inputs, int plane, int row, bool wanted = true) const {
-    const Element* from = held(x + plane * (g.dilation[0] * g.x_stride[0]) + row * (g.dilation[1] * g.x_stride[1]));
-    wanted &= exists(plane, row);
+    const Element* from = held(x + plane * (g.dilation[0] * g.x_stride[0]) + i64(row) * cover.x_row_pitch);
+    const auto columns = opaque(wanted & exists(plane, row) ? in_columns : 0);
 #pragma unroll
-    for (int j = 0; j < IN_COLUMNS; ++j)
-      inputs[j] = Vector<IN_VECTOR>::load(from + i64(j) * GAP_WIDE * X_PITCH, wanted & g.covers(2, in_w + j * GAP_WIDE));
+    for (int j = 0; j < IN_COLUMNS; ++j) inputs[j] = Vector<IN_VECTOR>::load(from + i64(j) * GAP_WIDE * X_PITCH, columns >> j & 1);
   }
 
   void store(const OutputRow& sums, int row, bool wanted = true) const {
-    Element* to = held(y + row * (i64(g.dilation[1]) * g.out[2].value * Y_PITCH));
-    wanted &= active & out_h + row * g.dilation[1] < g.out[1].value;
+    Element* to = held(y + i64(row) * cover.y_row_pitch);
+    const u32 columns = opaque(wanted & out_h + row * g.dilation[1] < g.out[1].value ? out_columns : 0);
 #pragma unroll
-    for (int j = 0; j < COLUMNS; ++j)
-      store_if(to + i64(j) * GAP_WIDE * Y_PITCH, Vector<VECTOR>::of(sums[j].of), wanted & out_w + j * GAP_WIDE < g.out[2].value);
+    for (int j = 0; j < COLUMNS; ++j) Vector<VECTOR>::of(sums[j].of).store_global(to + i64(j) * GAP_WIDE * Y_PITCH, columns >> j & 1);
   }
 
   Channels start(const Element* bias) const {

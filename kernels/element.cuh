@@ -101,6 +101,19 @@ struct alignas(COUNT* ELEMENT_BYTES < 4 ? 4 : COUNT* ELEMENT_BYTES) Vector {
       *reinterpret_cast<Vector*>(to) = *this;
     }
   }
+
+  // One predicated instruction. Written with `if`, a row of stores becomes a row of branches.
+  void store_global(Element* to, bool wanted) const {
+#define STORE(TYPE, VALUE, ...)                                                                           \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p st.global." TYPE " [%0], " VALUE ";}" ::"l"(to), \
+               "r"(int(wanted)), __VA_ARGS__)
+    if constexpr (BYTES == 2) STORE("b16", "%2", "h"(short(words[0])));
+    if constexpr (BYTES == 4) STORE("b32", "%2", "r"(words[0]));
+    if constexpr (BYTES == 8) STORE("v2.b32", "{%2, %3}", "r"(words[0]), "r"(words[1]));
+    if constexpr (BYTES == 16)
+      STORE("v4.b32", "{%2, %3, %4, %5}", "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+#undef STORE
+  }
 };
 
 // A chunk put together from single elements; `element(i)` gives the bits of the i-th.

@@ -40,7 +40,7 @@ inline void add_taps(Sums& sums, u32 patch, u32 pixel, const Pitches& pitches) {
     for (int i = 0; i < BATCH * TAP_STEPS; ++i) {
       const int bundle = i % BUNDLES, k = i / BUNDLES % BUNDLE_STEPS, tap = first + i / TAP_STEPS;
       if (tap < TAPS)
-        wgmma(reinterpret_cast<Sums&>(sums[bundle * BUNDLE_OUT / 2]), a[i / TAP_STEPS][bundle * BUNDLE_STEPS + k],
+        wgmma(sums + bundle * BUNDLE_OUT / 2, a[i / TAP_STEPS][bundle * BUNDLE_STEPS + k],
               packed_weights(tap * BUNDLE_STEPS + k, false, bundle * BUNDLE_OUT));
     }
     commit_products();
@@ -67,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   };
   const auto load = [&](const XRing& ring, const Origin& corner) {
     const int channel = u32(corner.channel) / GROUP_OUT * GROUP_IN;
-    load_box(ring.address, x, ring.full, channel, corner.at[2], corner.n, corner.at[1], corner.at[0]);
+    load_box(ring.destination(), x, channel, corner.at[2], corner.n, corner.at[1], corner.at[0]);
   };
   const auto multiply = [&](Sums& sums, u32 row, u32 patch) __attribute__((always_inline)) {
     u32 down = row + lane_index() % 16;

@@ -37,6 +37,12 @@ inline void arrive(u32 barrier, bool wanted = true) {
                "r"(int(wanted))
                : "memory");
 }
+// On a barrier anywhere in the cluster.
+inline void arrive_in_cluster(u32 barrier, bool wanted) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(barrier),
+               "r"(int(wanted))
+               : "memory");
+}
 inline void arrive_expecting(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
@@ -47,6 +53,7 @@ inline void sync_first_threads() {
   asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
+// Threads that have exited count as arrived.
 inline void sync_cluster() {
   asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
@@ -72,37 +79,43 @@ inline void lower_registers() {
 
 inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
+// Where a load goes: the same slot and barrier in each block of `blocks`, a mask over the cluster.
+struct Destination {
+  u32 address, barrier;
+  unsigned short blocks;
+};
+
+#define LOAD(DIMENSIONS, MODE, COORDINATES, OFFSETS, ...)                                                           \
+  if constexpr (MULTICAST) {                                                                                        \
+    asm volatile("cp.async.bulk.tensor." DIMENSIONS ".shared::cluster.global" MODE                                  \
+                 ".mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {" COORDINATES "}], [%2]" OFFSETS     \
+                 ", %3;" ::"r"(to.address), "l"(&map), "r"(to.barrier), "h"(to.blocks), __VA_ARGS__ : "memory");    \
+  } else {                                                                                                          \
+    asm volatile("cp.async.bulk.tensor." DIMENSIONS ".shared::cluster.global" MODE                                  \
+                 ".mbarrier::complete_tx::bytes [%0], [%1, {" COORDINATES "}], [%2]" OFFSETS ";" ::"r"(to.address), \
+                 "l"(&map), "r"(to.barrier), "h"(to.blocks), __VA_ARGS__ : "memory");                               \
+  }
+
 // Coordinates go innermost first.
-inline void load_box(u32 to, const TensorMap& map, u32 barrier, int a, int b, int c, int d) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2];" ::
-          "r"(to),
-      "l"(&map), "r"(barrier), "r"(a), "r"(b), "r"(c), "r"(d)
-      : "memory");
+template <bool MULTICAST = false>
+inline void load_box(Destination to, const TensorMap& map, int a, int b, int c, int d) {
+  LOAD("4d", "", "%4, %5, %6, %7", "", "r"(a), "r"(b), "r"(c), "r"(d))
 }
-inline void load_box(u32 to, const TensorMap& map, u32 barrier, int a, int b, int c, int d, int e) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
-      "l"(&map), "r"(barrier), "r"(a), "r"(b), "r"(c), "r"(d), "r"(e)
-      : "memory");
+template <bool MULTICAST = false>
+inline void load_box(Destination to, const TensorMap& map, int a, int b, int c, int d, int e) {
+  LOAD("5d", "", "%4, %5, %6, %7, %8", "", "r"(a), "r"(b), "r"(c), "r"(d), "r"(e))
 }
 // A run of pixels that starts at `at` in image `n`, each moved by `tap`. Both are (depth, height, width).
-template <int RANK>
-inline void load_im2col(u32 to, const TensorMap& map, u32 barrier, int channel, int n, const int (&at)[3],
-                        const int (&tap)[3]) {
-#define LOAD(DIMENSIONS, COORDINATES, OFFSETS)                                                                  \
-  asm volatile("cp.async.bulk.tensor." DIMENSIONS                                                               \
-               ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"                                    \
-               " [%0], [%1, {%3, " COORDINATES ", %4}], [%2], {" OFFSETS "};" ::"r"(to),                        \
-               "l"(&map), "r"(barrier), "r"(channel), "r"(n), "r"(at[2]), "r"(at[1]), "r"(at[0]),               \
-               "h"(short(tap[2])), "h"(short(tap[1])), "h"(short(tap[0]))                                       \
-               : "memory")
-  if constexpr (RANK == 1) LOAD("3d", "%5", "%8");
-  if constexpr (RANK == 2) LOAD("4d", "%5, %6", "%8, %9");
-  if constexpr (RANK == 3) LOAD("5d", "%5, %6, %7", "%8, %9, %10");
-#undef LOAD
+template <int RANK, bool MULTICAST>
+inline void load_im2col(Destination to, const TensorMap& map, int channel, int n, const int (&at)[3], const int (&tap)[3]) {
+#define RUN "r"(channel), "r"(n), "r"(at[2]), "r"(at[1]), "r"(at[0]), "h"(short(tap[2])), "h"(short(tap[1])), "h"(short(tap[0]))
+  if constexpr (RANK == 1) { LOAD("3d", ".im2col", "%4, %6, %5", ", {%9}", RUN) }
+  if constexpr (RANK == 2) { LOAD("4d", ".im2col", "%4, %6, %7, %5", ", {%9, %10}", RUN) }
+  if constexpr (RANK == 3) { LOAD("5d", ".im2col", "%4, %6, %7, %8, %5", ", {%9, %10, %11}", RUN) }
+#undef RUN
 }
+#undef LOAD
+
 inline void store_box(const TensorMap& map, u32 from, int a, int b, int c, int d, int e) {
   asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5, %6}], [%1];" ::"l"(&map),
                "r"(from), "r"(a), "r"(b), "r"(c), "r"(d), "r"(e)
@@ -172,10 +185,11 @@ inline void pin(Sums& sums) {
   if constexpr (!HALF) WGMMA("k8.f32.tf32.tf32", A, "", __VA_ARGS__)
 
 // sums[64 x N] (+)= a[64 x 32 bytes] b[N x 32 bytes]^T, with `a` in shared memory or in registers.
-inline void wgmma(Sums& sums, Operand a, Operand b, bool accumulate = true) {
+// N is that of WGMMA_SHAPE, which may cover only a part of the Sums.
+inline void wgmma(float* sums, Operand a, Operand b, bool accumulate = true) {
   WGMMA_OF_DTYPE(WGMMA_INPUT_2, ", 0, 0", "l"(a.descriptor()));
 }
-inline void wgmma(Sums& sums, const u32 (&a)[4], Operand b, bool accumulate = true) {
+inline void wgmma(float* sums, const u32 (&a)[4], Operand b, bool accumulate = true) {
   WGMMA_OF_DTYPE("{" WGMMA_INPUT_2 ", " WGMMA_INPUT_3 ", " WGMMA_INPUT_4 ", " WGMMA_INPUT_5 "}", ", 0", "r"(a[0]),
                  "r"(a[1]), "r"(a[2]), "r"(a[3]));
 }

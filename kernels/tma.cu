@@ -15,19 +15,18 @@
 // Limits. Pointers and strides are multiples of 16 bytes, and the stride is at most 8.
 // Constants: ROW_BYTES (the swizzle span), K_STEPS, SHIFTED_HIGH and SHIFTED_WIDE (taps), RELOADS (whether any tap is
 // reloaded), RUN_RANK (0 for boxes), PIECES (of a box wider than 256), RESIDENT (each weight has a slot of its own, and
-// is loaded once), EPILOGUE, THREADS, BLOCKS_PER_SM, CONSUMER_REGISTERS, PRODUCER_REGISTERS, WALK_BYTES.
+// is loaded once), STAGES_OUTPUT, THREADS, BLOCKS_PER_SM, CONSUMER_REGISTERS, PRODUCER_REGISTERS, WALK_BYTES.
 
 #include "tma_epilogue.cuh"
 #include "tma_split_product.cuh"
 
-enum { FROM_REGISTERS, THROUGH_STAGING, OVER_CLUSTER };
 constexpr int CHUNK_CHANNELS = K_STEPS * 32 / ELEMENT_BYTES;
 constexpr int W_PLANE_BYTES = TILE_CHANNELS * ROW_BYTES, W_BYTES = (DTYPE == F32 ? 2 : 1) * W_PLANE_BYTES;
 
 struct Walk {
   Slots x_slots, w_slots;
   Staging staging;  // its offset is the inbox's when the depth is split
-  Divisor parts, reloaded[3];
+  Divisor reloaded[3];
   Divisor run[3];  // the output's extents, for im2col runs, whose tiles are numbered as one flat row
   int stride[3], padding[3], dilation[3], loads;
   int shift_down, shift_across, group_pitch;  // in an x slot: bytes to the next tap, and to the next 8 columns
@@ -37,18 +36,10 @@ static_assert(sizeof(Walk) == WALK_BYTES);
 
 // The tiles of this block, and its loads of each.
 struct Share {
-  u32 first_tile, part = 0, first_load = 0;
+  u32 first_tile = blockIdx.x / PARTS, part = blockIdx.x % PARTS, first_load;
   int loads;
 
-  explicit Share(const Walk& walk) : first_tile(blockIdx.x), loads(walk.loads) {
-    if constexpr (EPILOGUE == OVER_CLUSTER) {
-      part = walk.parts.peel(first_tile);
-      first_load = loads * part;
-      u32 end = first_load + loads;
-      walk.parts.peel(first_load), walk.parts.peel(end);
-      loads = end - first_load;
-    }
-  }
+  explicit Share(const Walk& walk) : first_load(walk.loads * part / PARTS), loads(walk.loads * (part + 1) / PARTS - first_load) {}
 };
 
 // A chunk of channels at a reloaded tap.
@@ -86,14 +77,15 @@ inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk& walk, con
     for (int left = share.loads; left > 0; --left, load.advance(walk), ring.advance()) {
       const int moved[3] = {load.tap[0] * walk.dilation[0], load.tap[1] * walk.dilation[1],
                             load.tap[2] * walk.dilation[2]};
-      ring.claim(PIECES * walk.piece_bytes);
-      if constexpr (RUN_RANK > 0) load_im2col<RUN_RANK>(ring.address, x, ring.full, load.channel, flat, o.at, moved);
+      if (!ring.claim(PIECES * walk.piece_bytes)) continue;
+      if constexpr (RUN_RANK > 0) load_im2col<RUN_RANK, XRing::MULTICAST>(ring.destination(), x, load.channel, flat, o.at, moved);
 #pragma unroll
       for (int piece = 0; piece < (RUN_RANK > 0 ? 0 : PIECES); ++piece)
-        load_box(ring.address + piece * walk.piece_bytes, x, ring.full, load.channel,
+        load_box<XRing::MULTICAST>(ring.destination(piece * walk.piece_bytes), x, load.channel,
                  o.at[2] + moved[2] + piece * walk.piece_width, o.n, o.at[1] + moved[1], o.at[0] + moved[0]);
     }
   }
+  ring.drain();
 }
 
 inline void load_w(const TensorMap& w, const Tiles& tiles, const Walk& walk, const Share& share) {
@@ -112,7 +104,7 @@ inline void load_w(const TensorMap& w, const Tiles& tiles, const Walk& walk, con
 #pragma unroll 1
         for (int q = 0; q < SHIFTED_WIDE; ++q, ring.advance()) {
           ring.claim(W_BYTES);
-          load_box(ring.address, w, ring.full, load.channel, tap + h * taps_wide + q, out_channel, 0);
+          load_box(ring.destination(), w, load.channel, tap + h * taps_wide + q, out_channel, 0);
         }
     }
     if constexpr (RESIDENT) return;
@@ -171,8 +163,8 @@ inline void consume(const Element* bias, Element* y, const Tiles& tiles, const W
         const u32 shift = tap / SHIFTED_WIDE * walk.shift_down + tap % SHIFTED_WIDE * walk.shift_across;
         multiply(sums, x.address + shift, w.address, group, walk.group_pitch);
         if (!RESIDENT || tap == 0) await_products<1>();
-        if (tap == 0) arrive_as_warp(x_used, left < share.loads);
-        if (!RESIDENT) arrive_as_warp(w_used, tap > 0 || left < share.loads);
+        if (tap == 0) x.release(x_used, left < share.loads);
+        if (!RESIDENT) w.release(w_used, tap > 0 || left < share.loads);
         w_used = w.empty();
         RESIDENT ? w.step() : w.advance();
       }
@@ -184,12 +176,11 @@ inline void consume(const Element* bias, Element* y, const Tiles& tiles, const W
     await_products<0>();
 #pragma unroll
     for (Sums& block : sums) pin(block);
-    arrive_as_warp(x_used), arrive_as_warp(w_used, !RESIDENT);
+    x.release(x_used), w.release(w_used, !RESIDENT);
 
-    if constexpr (EPILOGUE == FROM_REGISTERS) store_from_registers(sums, y, tiles, origin);
-    if constexpr (EPILOGUE == THROUGH_STAGING) walk.staging.fill(sums, team, round);
-    if constexpr (EPILOGUE == OVER_CLUSTER)
-      return reduce_and_store(sums, walk.staging.offset, walk.parts, share.part, y, tiles, origin);
+    if constexpr (PARTS > 1) return reduce_and_store(sums, walk.staging.offset, share.part, y, tiles, origin);
+    if constexpr (STAGES_OUTPUT) walk.staging.fill(sums, team, round);
+    if constexpr (PARTS == 1 && !STAGES_OUTPUT) store_from_registers(sums, y, tiles, origin);
   }
 }
 
@@ -198,11 +189,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         const __grid_constant__ TensorMap y_map, const Element* bias, Element* y, const __grid_constant__ Tiles tiles,
         const __grid_constant__ Walk walk) {
   const int warp = warp_index();
-  if (threadIdx.x == 32 * X_LOADER) prefetch_map(x);
-  if (threadIdx.x == 32 * W_LOADER) prefetch_map(w);
-  if (threadIdx.x == 32 * STORER && EPILOGUE == THROUGH_STAGING) prefetch_map(y_map);
-  init_barriers();
-  EPILOGUE == OVER_CLUSTER ? sync_cluster() : __syncthreads();
+  if (warp >= CONSUMER_WARPS && elect_one()) {
+    if (warp == X_LOADER) prefetch_map(x);
+    if (warp == W_LOADER) prefetch_map(w);
+    if (warp == STORER && STAGES_OUTPUT) prefetch_map(y_map);
+  }
+  init_barriers(warp, walk.x_slots.count.value, walk.w_slots.count.value);
+  PARTS * SHARERS > 1 ? sync_cluster() : __syncthreads();
 
   const Share share(walk);
   if (warp < CONSUMER_WARPS) {
@@ -213,6 +206,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if (!elect_one()) return;
     if (warp == X_LOADER) load_x(x, tiles, walk, share);
     if (warp == W_LOADER) load_w(w, tiles, walk, share);
-    if (warp == STORER && EPILOGUE == THROUGH_STAGING) walk.staging.store_tiles(y_map, tiles);
+    if (warp == STORER && STAGES_OUTPUT) walk.staging.store_tiles(y_map, tiles);
   }
 }

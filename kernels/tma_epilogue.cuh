@@ -1,6 +1,7 @@
 // The three ways from a `tma` kernel's sums to the output: staged in shared memory for TMA to store, straight from
 // registers, or added up over a cluster first.
-// Constants: STAGE_ROW, the bytes of one pixel in one block of the staging buffer.
+// Constants: STAGE_ROW (the bytes of one pixel in one block of the staging buffer), PARTS (of the depth), and OVERLAID
+// (the block has one tile, so its staging buffer or inbox lies over the rings).
 #pragma once
 
 #include "epilogue.cuh"
@@ -49,7 +50,7 @@ struct Staging {
   // Run by a team. The teams share the buffer, as they never store at once.
   void fill(const TileSums& sums, int team, int round) const {
     const u32 lane = lane_index();
-    await(barrier(VACANT + team), handover_parity(team, round));
+    OVERLAID ? sync_first_threads<TEAM_THREADS>() : await(barrier(VACANT + team), handover_parity(team, round));
 #pragma unroll
     for (int block = 0; block < M_BLOCKS; ++block)
 #pragma unroll
@@ -100,19 +101,17 @@ inline void store_fragment(Element* y, const Tiles& tiles, const Origin& origin,
   for (int half = 0; half < 2; ++half) {
     if constexpr (PIXELS_ON_M) {
       const int channel = origin.channel + column + 2 * t;
-      if (Element* to = tiles.pixel(y, origin, row + g + 8 * half))
-        store_channels<2>(to + channel, sum + 2 * half, tiles.out_channels - channel);
+      const auto to = tiles.pixel(y, origin, row + g + 8 * half);
+      store_channels<2>(to.y + channel, sum + 2 * half, to.channels - channel);
     } else if constexpr (HALF && Y_VECTOR > 1) {
       const Vector<2> pair{transpose_matrix(pack(sum[2 * half], sum[2 * half + 1]))};
       const int channel = origin.channel + row + 8 * half + 2 * t;
-      Element* to = tiles.pixel(y, origin, column + g);
-      if (to && channel < tiles.out_channels) pair.store(to + channel);
+      const auto to = tiles.pixel(y, origin, column + g);
+      pair.store_global(to.y + channel, channel < to.channels);
     } else {
       const int channel = origin.channel + row + 8 * half + g;
-#pragma unroll
-      for (int i = 0; i < 2; ++i)
-        if (Element* to = tiles.pixel(y, origin, column + 2 * t + i))
-          store_channels<1>(to + channel, sum + 2 * half + i, tiles.out_channels - channel);
+      const auto left = tiles.pixel(y, origin, column + 2 * t), right = tiles.pixel(y, origin, column + 2 * t + 1);
+      store_apart(sum + 2 * half, left.y + channel, channel < left.channels, right.y + channel, channel < right.channels);
     }
   }
 }
@@ -124,32 +123,35 @@ inline void store_from_registers(const TileSums& sums, Element* y, const Tiles& 
     for (int j = 0; j < FRAGMENTS; ++j) store_fragment(y, tiles, origin, first_row(block), 8 * j, sums[block] + 4 * j);
 }
 
-// Each block of the cluster holds the tile's sums over a part of the depth. Fragment f belongs to block f % parts,
-// which receives it from every block into its inbox, [f / parts][sender][thread], and adds in the order of the senders.
-inline void reduce_and_store(const TileSums& sums, int inbox, const Divisor& parts, int part, Element* y,
-                             const Tiles& tiles, const Origin& origin) {
+// Each block of the cluster holds the tile's sums over a part of the depth. Fragment f belongs to block f % PARTS,
+// which receives it from every block into its inbox, [f / PARTS][sender][thread], and adds in the order of the senders.
+inline void reduce_and_store(const TileSums& sums, int inbox, u32 part, Element* y, const Tiles& tiles, const Origin& origin) {
   constexpr int COUNT = M_BLOCKS * FRAGMENTS, BYTES = 16 * TEAM_THREADS;
-  const int mine = inbox + 16 * threadIdx.x;
-  u32 owned = COUNT - part + parts.value - 1;
-  parts.peel(owned);
-  if (threadIdx.x == 0) arrive_expecting(barrier(RECEIVED), owned * parts.value * BYTES);
+  float4* mine = reinterpret_cast<float4*>(shared_memory + inbox) + threadIdx.x;
+  const u32 owned = (COUNT - part + PARTS - 1) / PARTS;
+  if (threadIdx.x == 0) arrive_expecting(barrier(RECEIVED), owned * (PARTS - 1) * BYTES);
+  if constexpr (OVERLAID) sync_cluster();
 
-  u32 owner = 0, to = shared_address(shared_memory) + mine + part * BYTES;
 #pragma unroll
   for (int f = 0; f < COUNT; ++f) {
-    send(address_in_block(to, owner), address_in_block(barrier(RECEIVED), owner),
-         sums[f / FRAGMENTS] + f % FRAGMENTS * 4);
-    if (++owner == parts.value) owner = 0, to += parts.value * BYTES;
+    const float* sum = sums[f / FRAGMENTS] + f % FRAGMENTS * 4;
+    float4* to = mine + (f / PARTS * PARTS + part) * TEAM_THREADS;
+    if (f % PARTS == part) {
+      *to = {sum[0], sum[1], sum[2], sum[3]};
+    } else {
+      send(address_in_block(shared_address(to), f % PARTS), address_in_block(barrier(RECEIVED), f % PARTS), sum);
+    }
   }
 
   await_cluster(barrier(RECEIVED), 0);
-  const float4* from = reinterpret_cast<const float4*>(shared_memory + mine);
-#pragma unroll 2
-  for (u32 f = part; f < COUNT; f += parts.value, from += parts.value * TEAM_THREADS) {
+#pragma unroll
+  for (int i = 0; i < ceil_div(COUNT, PARTS); ++i) {
+    const u32 f = i * PARTS + part;
+    if (i == COUNT / PARTS && f >= COUNT) break;
     float total[4] = {};
 #pragma unroll
-    for (int sender = 0; sender < MAX_PARTS; ++sender) {
-      const float4 term = sender < parts.value ? from[sender * TEAM_THREADS] : float4{};
+    for (int sender = 0; sender < PARTS; ++sender) {
+      const float4 term = mine[(i * PARTS + sender) * TEAM_THREADS];
       total[0] += term.x, total[1] += term.y, total[2] += term.z, total[3] += term.w;
     }
     store_fragment(y, tiles, origin, first_row(f / FRAGMENTS), f % FRAGMENTS * 8, total);

@@ -66,9 +66,8 @@ template <class Weights, class Load, class Multiply>
 __forceinline__ void stream_patches(const TensorMap& x, const TensorMap& y, const Element* bias, const Tiles& tiles,
                            const Patches& patches, Weights weights, Load load, Multiply multiply) {
   const int warp = warp_index();
-  if (threadIdx.x == 32 * X_LOADER) prefetch_map(x);
-  if (threadIdx.x == 32 * STORER) prefetch_map(y);
-  init_barriers();
+  if (warp >= CONSUMER_WARPS && elect_one()) prefetch_map(warp == X_LOADER ? x : y);
+  init_barriers(warp, patches.slots.count.value, 0);
   __syncthreads();
   await_previous_kernel();
 
@@ -81,7 +80,7 @@ __forceinline__ void stream_patches(const TensorMap& x, const TensorMap& y, cons
       ring.await_full();
       multiply(sums[0], first_row(0), ring.address);  // too long a body for the compiler to unroll a loop over
       if constexpr (M_BLOCKS == 2) multiply(sums[M_BLOCKS - 1], first_row(1), ring.address);
-      arrive_as_warp(ring.empty());
+      ring.release(ring.empty());
       patches.staging.fill(sums, 0, round);
     }
   } else if (elect_one()) {

@@ -3,6 +3,9 @@
 // Consumers come first: TEAMS teams of GROUPS warpgroups. Teams take the block's tiles in turn, so that one stores
 // while the other multiplies. Each warpgroup computes M_BLOCKS products of 64 x WGMMA_N, stacked along M.
 //
+// SHARERS blocks with the same pixels and different channels may form a cluster. They take turns to load x for all
+// (multicast), and a slot is then empty once all their teams have released it.
+//
 //   barrier      arrivals a phase            who waits      how often
 //   x.full       x loader, and TMA's bytes   consumers      once a slot
 //   x.empty      each warp of a team         x loader       once a slot
@@ -13,7 +16,7 @@
 //   vacant[team] storer                      that team      once a tile, before it writes the staging buffer
 //   received     one thread, and the bytes   consumers      once, when the depth is split over a cluster
 //
-// Constants: TEAMS, GROUPS, M_BLOCKS, PIXELS_ON_M, MAX_X_SLOTS, MAX_W_SLOTS, BARRIER_BYTES, TILES_BYTES.
+// Constants: TEAMS, GROUPS, M_BLOCKS, PIXELS_ON_M, SHARERS, MAX_X_SLOTS, MAX_W_SLOTS, BARRIER_BYTES, TILES_BYTES.
 #pragma once
 
 #include "divisor.cuh"
@@ -43,17 +46,21 @@ struct Tiles {
     return {channel, int(tile * images.value), {d, h, w}};
   }
 
-  // The output pixel of a column, or null.
-  Element* pixel(Element* y, const Origin& origin, u32 column) const {
+  // Where a column's channel 0 goes, and how many channels it has: none, if the column is dropped.
+  struct Pixel {
+    Element* y;
+    int channels;
+  };
+  Pixel pixel(Element* y, const Origin& origin, u32 column) const {
     const int across = pitch.peel(column), n = origin.n + images.peel(column);
     const int w = origin.at[2] + across, h = origin.at[1] + column;
-    const bool exists = across < width && column < height && w < out_width && h < out_height && n < batch;
-    return exists ? y + u32(((n * planes.value + origin.at[0]) * out_height + h) * out_width + w) * y_pitch : nullptr;
+    const bool exists = across < width & column < height & w < out_width & h < out_height & n < batch;
+    return {y + u32(((n * planes.value + origin.at[0]) * out_height + h) * out_width + w) * y_pitch, exists ? out_channels : 0};
   }
 };
 static_assert(sizeof(Tiles) == TILES_BYTES);
 
-// Barriers lie at the start of shared memory, 8 bytes each, sorted by their number of arrivals.
+// Barriers lie at the start of shared memory, 8 bytes each.
 enum {
   X_FULL = 0,
   W_FULL = X_FULL + MAX_X_SLOTS,
@@ -65,34 +72,68 @@ enum {
   STAGED = TURN + 2,
   BARRIERS
 };
-static_assert(8 * BARRIERS <= BARRIER_BYTES && BARRIERS <= TEAM_THREADS);
+static_assert(8 * BARRIERS <= BARRIER_BYTES);
 
 inline u32 barrier(int index) { return shared_address(shared_memory) + 8 * index; }
-
-// The block, or the cluster, synchronises after this.
-inline void init_barriers() {
-  const int index = threadIdx.x;
-  if (index < BARRIERS) init_barrier(barrier(index), index < X_EMPTY ? 1 : index < STAGED ? TEAM_WARPS : TEAM_THREADS);
-  fence_async_proxy();
-}
 
 struct Slots {
   Divisor count;
   int offset, bytes;  // of the first slot in shared memory, and from one to the next
+  // So many are asked for before the first has arrived. If every SM asked for its whole ring at once, the first slot
+  // of some would queue behind the last of others, and those SMs would finish last.
+  int opening;
 };
 
-// One role's position in a ring. The main loop is short of issue slots, so addresses are stepped, not computed.
-template <int FULL, int EMPTY>
+// The block, or the cluster, synchronises after this. A warp sets up its barriers one after the other, some 50 cycles
+// each, and where the kernel before leaves no room to start early, all of that is waited for. So the warps share them out.
+inline void init_barriers(int warp, int x_slots, int w_slots) {
+  constexpr int WARPS = THREADS / 32;
+  if (!elect_one()) return;
+#pragma unroll 1
+  for (int slot = warp; slot < x_slots + w_slots; slot += WARPS) {
+    const bool of_x = slot < x_slots;
+    const u32 full = barrier(of_x ? X_FULL + slot : W_FULL + slot - x_slots);
+    init_barrier(full, 1);
+    init_barrier(full + 8 * (X_EMPTY - X_FULL), (of_x ? SHARERS : 1) * TEAM_WARPS);
+  }
+  if (warp == WARPS - 1) init_barrier(barrier(VACANT), 1), init_barrier(barrier(STAGED), TEAM_THREADS);
+  if (warp == WARPS - 2 && PARTS > 1) init_barrier(barrier(RECEIVED), 1);
+  if (warp == WARPS - 2 && TEAMS > 1) init_barrier(barrier(VACANT + 1), 1);
+  if (warp == WARPS - 3 && TEAMS > 1) init_barrier(barrier(TURN), TEAM_WARPS), init_barrier(barrier(TURN + 1), TEAM_WARPS);
+  fence_async_proxy();
+}
+
+inline void arrive_as_warp(u32 barrier, bool wanted = true) { arrive(barrier, wanted && lane_index() == 0); }
+
+// One role's position in a ring, which BLOCKS blocks share.
+// The main loop is short of issue slots, so addresses are stepped, not computed.
+template <int FULL, int EMPTY, int BLOCKS>
 struct Ring {
+  static constexpr bool MULTICAST = BLOCKS > 1;
   const Slots& slots;
-  u32 full = barrier(FULL), address = shared_address(shared_memory) + slots.offset, lap = 0;
+  u32 full = barrier(FULL), address = shared_address(shared_memory) + slots.offset, lap = 0, claimed = 0;
 
   u32 empty() const { return full + 8 * (EMPTY - FULL); }
   void await_full() const { await(full, lap); }
-  void claim(int bytes) const {
+  static void release(u32 empty, bool wanted = true) {
+    if constexpr (!MULTICAST) return arrive_as_warp(empty, wanted);
+    arrive_in_cluster(address_in_block(empty, lane_index() % BLOCKS), wanted && lane_index() < BLOCKS);
+  }
+
+  // Waits for the slot, and says whether it is this block's turn to load it.
+  bool claim(int bytes) {
+    if (claimed == slots.opening) await(barrier(FULL), 0);
     await(empty(), lap ^ 1);
     arrive_expecting(full, bytes);
+    return claimed++ % BLOCKS == blockIdx.x % BLOCKS;
   }
+  Destination destination(u32 offset = 0) const { return {address + offset, full, (1 << BLOCKS) - 1}; }
+  // A block must not exit while others may still arrive on its barriers.
+  void drain() {
+#pragma unroll 1
+    for (int i = 0; i < (MULTICAST ? slots.count.value : 0); ++i, advance()) await(empty(), lap ^ 1);
+  }
+
   void step() { full += 8, address += slots.bytes; }
   void advance() {
     step();
@@ -107,10 +148,8 @@ struct Ring {
     full = barrier(FULL + slot), address = shared_address(shared_memory) + slots.offset + slot * slots.bytes;
   }
 };
-using XRing = Ring<X_FULL, X_EMPTY>;
-using WRing = Ring<W_FULL, W_EMPTY>;
-
-inline void arrive_as_warp(u32 barrier, bool wanted = true) { arrive(barrier, wanted && lane_index() == 0); }
+using XRing = Ring<X_FULL, X_EMPTY, SHARERS>;
+using WRing = Ring<W_FULL, W_EMPTY, 1>;
 
 // The parity of `turn` and `vacant` for a team's tile number `round`. The first team does not wait for its first.
 inline int handover_parity(int team, int round) { return (round & 1) ^ (team == 0); }

@@ -59,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   // The tensor map counts 8-byte elements, which lets a box row reach 2 KiB.
   const auto load = [&](const XRing& ring, const Origin& corner) {
     const int start = (corner.at[2] * IN_CHANNELS - LEAD) / (PER_CHUNK / 2);
-    load_box(ring.address, x, ring.full, start, corner.at[1], corner.at[0], corner.n);
+    load_box(ring.destination(), x, start, corner.at[1], corner.at[0], corner.n);
   };
   const auto multiply = [](Sums& sums, u32 row, u32 patch) __attribute__((always_inline)) {
     const auto run = [&](u32 column) {

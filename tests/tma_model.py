@@ -115,7 +115,7 @@ class Machine:
             sums = self.tile_sums(launch, k, channel, n, (w, h, d))[:, : t.out_channels - channel]
             if "bias" in self.memory:
                 sums += self.at(bias)[channel : channel + sums.shape[1]]
-            if k["EPILOGUE"] == 1:
+            if k["STAGES_OUTPUT"]:
                 for first in range(0, sums.shape[1], y_map.box[0]):
                     offsets, inside = self.box(y_map, channel + first, w, n, h, d)
                     column, within = np.nonzero(inside)

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from itertools import product
 
-from convbench.algorithms.case import Case, ceil_div, require
+from convbench.algorithms.case import Case, ceil_div
 from convbench.algorithms.depthwise_cover import Config, Cover, extents, lanes, require_depthwise, vectors
 from convbench.algorithms.launch import Plan
 
 __all__ = ["ALGORITHM", "Config", "candidates", "estimate_us", "plan"]
 
 ALGORITHM = "direct"
-MAX_TAPS_WIDE = 64
 MAX_UNROLLED_TAPS = 25
 MAX_UNROLLED_PRODUCTS = 1100  # more would overflow the instruction cache
 LOAD_REGISTERS = 48  # held for input rows on their way
@@ -38,7 +37,6 @@ class _Shape(Cover):
 def candidates(case: Case) -> Iterator[Config]:
     require_depthwise(case)
     _, high, wide = case.taps
-    require(wide <= MAX_TAPS_WIDE, f"it unrolls at most {MAX_TAPS_WIDE} taps across")
     all_rows = extents(case, 1, (1, 2, 4) if high * wide <= MAX_UNROLLED_TAPS else (1,))
     all_columns = extents(case, 2, (2, 4, 8, 16) if wide > 3 else (1, 2, 4, 8))
     for vector in vectors(case)[:3] if wide <= 5 else vectors(case)[-3:]:
@@ -46,7 +44,7 @@ def candidates(case: Case) -> Iterator[Config]:
         for rows, columns, threads in product(all_rows, all_columns, (128, 256)):
             if rows * columns * vector <= 64:
                 shape = _Shape(case, Config(vector, rows, columns, across, threads // across * across))
-                if shape.products <= MAX_UNROLLED_PRODUCTS and shape.registers <= 232 and shape.resident:
+                if shape.products <= MAX_UNROLLED_PRODUCTS and shape.fits(232):
                     yield shape.config
 
 

@@ -10,6 +10,8 @@ from convbench.algorithms.cost import grid_us, resident_blocks
 from convbench.algorithms.geometry import Divisor, divisors, portable_plan
 from convbench.algorithms.launch import Plan
 
+MAX_SPAN = 64  # input columns of a thread: a bit each in a mask
+
 
 class Config(NamedTuple):
     vector: int
@@ -22,13 +24,19 @@ class Config(NamedTuple):
 class _Arguments(Structure):
     _fields_ = (
         *((name, Divisor) for name in ("channel_blocks", "phases_wide", "tiles_wide", "phases_high", "tiles_high")),
-        ("rows", c_int),
+        *((name, c_int) for name in ("rows", "x_row_pitch", "y_row_pitch")),
     )
+
+
+def _row_pitches(case: Case) -> tuple[int, int]:
+    y_row = case.out[2] * case.layout.y_pitch if case.out[1] > 1 else 0
+    return case.dilation[1] * case.x_strides[1], case.dilation[1] * y_row
 
 
 def require_depthwise(case: Case) -> None:
     require(case.group_in == 1, "it is for one input channel a group")
     require(case.problem.pixels < 2**31 - 2**20, "it counts pixels in 31 bits")
+    require(max(_row_pitches(case)) < 2**31, "it counts a row's elements in 31 bits")
     axes = zip(case.size, case.padding, case.stride, case.dilation, case.reach, strict=True)
     require(all(2 * (n + p + r) + 64 * s * d < 2**31 for n, p, s, d, r in axes), "it counts coordinates in 31 bits")
 
@@ -78,6 +86,10 @@ class Cover:
         self.channel_blocks = ceil_div(case.problem.out_channels, c.lanes * c.vector)
         self.blocks = self.channel_blocks * ceil_div(thread_tiles, c.threads // c.lanes)
 
+    def fits(self, most_registers: int) -> bool:
+        span = (self.config.columns - 1) * self.case.stride[2] + self.case.taps[2]
+        return span <= MAX_SPAN and self.registers <= most_registers and self.resident > 0
+
     @property
     def resident(self) -> int:
         return resident_blocks(self.case.device, self.config.threads, min(255, self.registers), self.shared_bytes)
@@ -103,7 +115,7 @@ class Cover:
             self.blocks,
             c.threads,
             self.shared_bytes,
-            _Arguments(*counts, c.rows),
+            _Arguments(*counts, c.rows, *_row_pitches(case)),
             VECTOR=c.vector,
             COLUMNS=c.columns,
             LANES=c.lanes,

@@ -22,12 +22,11 @@ class _Shape(Cover):
         self.step_rows = case.taps[0] * min(case.stride[1], case.taps[1])
         self.step_products = prod(case.taps) * c.columns * c.vector
         step_words = self.step_rows * self.row_words
-        self.ahead = max(1, min(3, LOAD_REGISTERS // step_words, 600 // self.step_products))
+        self.ahead = max(1, min(3, LOAD_REGISTERS // step_words, 800 // self.step_products))
         self.registers = (
             (prod(case.taps) + self.live * c.columns + 1) * c.vector
             + step_words * self.ahead
             + self.step_rows * self.in_columns * self.in_vector
-            + self.in_columns
             + 30
         )
 
@@ -40,7 +39,7 @@ def candidates(case: Case) -> Iterator[Config]:
         across = lanes(case, vector)
         for rows, columns in product(all_rows, all_columns):
             shape = _Shape(case, Config(vector, rows, columns, across, THREADS // across * across))
-            if shape.registers <= 240 and shape.resident:
+            if shape.fits(240):
                 yield shape.config
 
 

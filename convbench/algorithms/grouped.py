@@ -65,20 +65,31 @@ class _Shape:
         )
 
 
+def _conflicts(width: int) -> float:
+    """ldmatrix takes twice as long for 8 pixels that run over the end of a row."""
+    return 1 + (width % 8 > 0) * min(1, 6 / width)
+
+
 @lru_cache(maxsize=1024)
 def _boxes(batch: int, out: Axes, stride: Axes, reach: Axes, columns: int) -> list[Axes]:
-    """The two boxes (width, images, height) that cover the output with the least to multiply and to load."""
+    """The three boxes (width, images, height) that cover the output with the least to multiply and to load."""
 
     def cost(box: Axes) -> float:
         width, images, height = box
         patch = images * ((width - 1) * stride[2] + reach[2]) * ((height - 1) * stride[1] + reach[1])
-        return ceil_div(out[2], width) * ceil_div(batch, images) * ceil_div(out[1], height) * (columns + patch / 3)
+        return (
+            ceil_div(out[2], width)
+            * ceil_div(batch, images)
+            * ceil_div(out[1], height)
+            * (columns * _conflicts(width) + patch / 3)
+        )
 
     boxes = []
-    for width in even_extents(out[2], min(columns, (MAX_BOX - reach[2]) // stride[2] + 1)):
+    widest = min(columns, (MAX_BOX - reach[2]) // stride[2] + 1)
+    for width in sorted({*even_extents(out[2], widest), *range(8, min(widest, out[2] + 7, 64) + 1, 8)}):
         for height in even_extents(out[1], min(columns // width, (MAX_BOX - reach[1]) // stride[1] + 1))[-2:]:
             boxes.append((width, even_extents(batch, columns // (width * height))[-1], height))
-    return sorted(boxes, key=cost)[:2]
+    return sorted(boxes, key=cost)[:3]
 
 
 def candidates(case: Case) -> Iterator[Config]:
@@ -102,7 +113,7 @@ def candidates(case: Case) -> Iterator[Config]:
 def estimate_us(case: Case, c: Config) -> float:
     s = _Shape(case, c)
     products = prod(case.taps) * s.tap_steps
-    busy = products * max(s.bundle_out / 2, 16 * min(2, case.stride[2]) + s.bundle_out / 4)
+    busy = products * max(s.bundle_out / 2, 16 * max(min(2, case.stride[2]), _conflicts(c.width)) + s.bundle_out / 4)
     partial_lines = 1.08 if s.pixel_bytes < 128 and s.frame.channels < case.problem.out_channels else 1
     return partial_lines * s.frame.estimate_us(busy, products * (28 + s.bundle_out / 2))
 

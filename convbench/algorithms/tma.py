@@ -4,14 +4,21 @@ from collections.abc import Iterator
 from ctypes import Structure, c_int, sizeof
 
 from convbench.algorithms import tma_cost, tma_space
-from convbench.algorithms.case import Case, Refusal, require
+from convbench.algorithms.case import Case, Refusal, ceil_div, require
 from convbench.algorithms.geometry import Divisor, divisors
 from convbench.algorithms.launch import BIAS, Launch, Plan, TensorMap, UnusedTensorMap, Y
-from convbench.algorithms.tma_pipeline import BARRIER_BYTES, MAP_ELEMENTS, MAX_PARTS, Slots, Staging, hopper_binary
+from convbench.algorithms.tma_pipeline import (
+    BARRIER_BYTES,
+    MAP_ELEMENTS,
+    MAX_PARTS,
+    OPENING_BYTES,
+    Slots,
+    Staging,
+    hopper_binary,
+)
 from convbench.algorithms.tma_shape import (
     PRODUCER_REGISTERS,
     Config,
-    Epilogue,
     Fetch,
     Shape,
     consumer_registers,
@@ -29,7 +36,6 @@ class _Walk(Structure):
         ("x_slots", Slots),
         ("w_slots", Slots),
         ("staging", Staging),
-        ("parts", Divisor),
         ("reloaded", Divisor * 3),
         ("run", Divisor * 3),
         *((name, c_int * 3) for name in ("stride", "padding", "dilation")),
@@ -88,11 +94,11 @@ def _w_map(s: Shape) -> TensorMap:
 def _walk(s: Shape) -> _Walk:
     case, patch, row_bytes = s.view.case, s.patch, s.view.row_bytes
     w_offset = BARRIER_BYTES + s.x_slots * s.x_slot_bytes
+    opening_steps = ceil_div(OPENING_BYTES, s.w_bytes + s.x_bytes // s.shifted)
     return _Walk(
-        x_slots=Slots(Divisor(s.x_slots), BARRIER_BYTES, s.x_slot_bytes),
-        w_slots=Slots(Divisor(s.w_slots), w_offset, s.w_slot_bytes),
-        staging=Staging(w_offset + s.w_slots * s.w_slot_bytes, s.stage_block_bytes),
-        parts=Divisor(s.config.parts),
+        x_slots=Slots(s.x_slots, BARRIER_BYTES, s.x_slot_bytes, ceil_div(opening_steps, s.shifted)),
+        w_slots=Slots(s.w_slots, w_offset, s.w_slot_bytes, opening_steps),
+        staging=Staging(BARRIER_BYTES if s.overlaid else w_offset + s.w_slots * s.w_slot_bytes, s.stage_block_bytes),
         reloaded=divisors(case.taps[0], case.taps[1] // patch.shifted_high, case.taps[2] // patch.shifted_wide),
         run=divisors(*case.out),
         stride=case.stride,
@@ -113,7 +119,7 @@ def plan(case: Case, c: Config) -> Plan:
     require(c.parts <= min(MAX_PARTS, s.loads), "the depth has too few loads for that many parts")
     # Built for as many blocks an SM as its registers allow: one binary then serves every choice of `blocks`.
     roomy = [blocks for blocks in (1, 2, 3) if s.registers <= launch_registers(s.warpgroups, blocks)]
-    bound = max([s.resident_blocks, *roomy])
+    bound = max([c.blocks, *roomy])
     threads = 128 * (s.warpgroups + 1)
     binary = hopper_binary(
         "tma",
@@ -132,7 +138,10 @@ def plan(case: Case, c: Config) -> Plan:
         RUN_RANK=case.problem.rank if c.fetch == Fetch.RUN else 0,
         PIECES=s.patch.pieces,
         RESIDENT=s.resident,
-        EPILOGUE=int(s.epilogue),
+        STAGES_OUTPUT=c.staged,
+        OVERLAID=s.overlaid,
+        PARTS=c.parts,
+        SHARERS=c.sharers,
         STAGE_ROW=s.stage_row_bytes,
         THREADS=threads,
         BLOCKS_PER_SM=bound,
@@ -140,6 +149,6 @@ def plan(case: Case, c: Config) -> Plan:
         PRODUCER_REGISTERS=PRODUCER_REGISTERS,
         WALK_BYTES=sizeof(_Walk),
     )
-    y_map = tiling.y_map(case, s.stage_row_bytes) if s.epilogue == Epilogue.THROUGH_STAGING else UnusedTensorMap()
+    y_map = tiling.y_map(case, s.stage_row_bytes) if c.staged else UnusedTensorMap()
     arguments = _x_map(s), _w_map(s), y_map, BIAS, Y, tiling.tiles(case, c.channels), _walk(s)
-    return view.sources.plan(Launch(binary, s.grid * c.parts, threads, s.shared_bytes, arguments, c.parts))
+    return view.sources.plan(Launch(binary, s.grid * c.parts, threads, s.shared_bytes, arguments, c.parts * c.sharers))

@@ -2,15 +2,10 @@
 
 from convbench.algorithms.case import ceil_div, round_up
 from convbench.algorithms.cost import CYCLES_PER_US, STARTUP_US, overlapped
-from convbench.algorithms.tma_shape import Patch, Shape, View
+from convbench.algorithms.tma_shape import Patch, Shape, View, cluster_sms
 
 LOAD_BYTES_PER_CYCLE = 52  # from L2 into one SM
 STEP_CYCLES = 90  # the least that one turn of the main loop takes
-
-
-def cluster_sms(sms: int, parts: int) -> int:
-    """The SMs that clusters of this size reach: a cluster lies within one GPC, and GPCs differ in size."""
-    return sms if parts <= 2 else sms * 10 // 11
 
 
 def _product_cycles(view: View, m_blocks: int, n: int) -> float:
@@ -41,7 +36,7 @@ def estimate_us(s: Shape) -> float:
     main = overlapped(products, load_bytes / LOAD_BYTES_PER_CYCLE)
     outputs = s.columns * c.channels
     epilogue = (400 + outputs / 7) if c.parts > 1 else (200 + outputs / 40) if c.staged else outputs / 12
-    hidden = c.teams > 1 or s.resident_blocks > 1
+    hidden = c.teams > 1 or c.blocks > 1
     cycles = per_sm * (overlapped(main, epilogue / 2) if hidden else main + epilogue) + hidden * epilogue
     cycles += outputs * case.element_bytes / 64 / c.parts
     return view.sources.estimate_us + STARTUP_US + overlapped(cycles / CYCLES_PER_US, case.memory_us)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from convbench.algorithms.case import Case, ceil_div, round_up
 from convbench.algorithms.cost import CYCLES_PER_US, STARTUP_US, overlapped, resident_blocks, shared_budget_bytes
-from convbench.algorithms.geometry import Divisor
 from convbench.algorithms.launch import BIAS, Argument, Launch, TensorMap, W
 from convbench.algorithms.tma_pipeline import (
     BARRIER_BYTES,
+    OPENING_BYTES,
     SWIZZLE_REPEAT_BYTES,
     Slots,
     Staging,
@@ -78,7 +78,12 @@ class Frame:
     def launch(self, kernel: str, x_map: TensorMap, instruction_n: int, *extra: Argument, **constants: int) -> Launch:
         case = self.case
         patches = _Patches(
-            Slots(Divisor(self.slots), self.slots_offset, self.slot_bytes),
+            Slots(
+                self.slots,
+                self.slots_offset,
+                self.slot_bytes,
+                ceil_div(OPENING_BYTES, self.patch_bytes * self.crew.blocks),
+            ),
             Staging(self.staging_offset, self.stage_block_bytes),
             self.patch_bytes,
             case.stride,
@@ -90,7 +95,8 @@ class Frame:
             self.channels,
             instruction_n,
             PIXELS_ON_M=True,
-            TEAMS=1,
+            **dict.fromkeys(("TEAMS", "SHARERS", "PARTS"), 1),
+            OVERLAID=False,
             GROUPS=self.crew.groups,
             M_BLOCKS=self.crew.m_blocks,
             STAGE_ROW=self.stage_row_bytes,

@@ -16,10 +16,16 @@ BARRIER_BYTES = 1024
 SWIZZLE_REPEAT_BYTES = 1024  # slots start on this boundary, where every swizzle pattern starts afresh
 MIN_SPLIT_DEPTH = 64
 MAP_ELEMENTS = {"f16": "u16", "bf16": "u16", "f32": "f32", "tf32": "tf32"}
+OPENING_BYTES = (
+    int(__import__("os").environ.get("LAB_OPEN", 64)) << 10
+)  # what a block asks for before its first load has arrived
 
 
 class Slots(Structure):
-    _fields_ = (("count", Divisor), ("offset", c_int), ("bytes", c_int))
+    _fields_ = (("count", Divisor), ("offset", c_int), ("bytes", c_int), ("opening", c_int))
+
+    def __init__(self, count: int, offset: int, slot_bytes: int, opening: int) -> None:
+        super().__init__(Divisor(count), offset, slot_bytes, opening if opening < count else -1)
 
 
 class Staging(Structure):
@@ -55,13 +61,14 @@ class Tiling(NamedTuple):
         return (self.images * self.height - 1) * self.pitch + self.width
 
     def tiles(self, case: Case, tile_channels: int) -> Tiles:
-        channels = case.problem.out_channels
-        counts = ceil_div(channels, tile_channels), *self.counts
-        require(prod(counts) < 2**30, "it counts tiles in 30 bits")
+        channels, boxes = case.problem.out_channels, self.counts
+        channel_tiles = ceil_div(channels, tile_channels)
+        count = channel_tiles * prod(boxes)
+        require(count < 2**30, "it counts tiles in 30 bits")
         return Tiles(
             case.layout.y_pitch,
-            *divisors(*counts[:4], self.pitch, self.images),
-            prod(counts),
+            *divisors(channel_tiles, *boxes[:3], self.pitch, self.images),
+            count,
             self.width,
             self.height,
             self.out[2],
@@ -147,7 +154,6 @@ def hopper_binary(kernel: str, case: Case, n: int, instruction_n: int, **constan
         WGMMA_N=n,
         MAX_X_SLOTS=MAX_X_SLOTS,
         MAX_W_SLOTS=MAX_W_SLOTS,
-        MAX_PARTS=MAX_PARTS,
         BARRIER_BYTES=BARRIER_BYTES,
         TILES_BYTES=sizeof(Tiles),
         Y_VECTOR=min(2, case.y_vector(case.problem.out_channels)),

@@ -35,12 +35,6 @@ class Fetch(IntEnum):
     RUN = 4  # an im2col run of `width` pixels, for each tap
 
 
-class Epilogue(IntEnum):
-    FROM_REGISTERS = 0
-    THROUGH_STAGING = 1
-    OVER_CLUSTER = 2
-
-
 class Config(NamedTuple):
     fetch: int
     width: int
@@ -51,8 +45,9 @@ class Config(NamedTuple):
     groups: int  # warpgroups that share a tile
     teams: int  # 2 take tiles in turn
     parts: int  # blocks of a cluster that share a tile's depth
+    sharers: int  # blocks of a cluster that load their pixels once for all
     staged: int
-    blocks: int  # on an SM at once; 0 means two, and a block for each tile
+    blocks: int  # that an SM has room for. Room that is left lets the next kernel start early
 
 
 class Patch(NamedTuple):
@@ -145,6 +140,11 @@ def view_of(case: Case) -> View:
     return View(case)
 
 
+def cluster_sms(sms: int, size: int) -> int:
+    """The SMs that clusters of this size reach: a cluster lies within one GPC, and GPCs differ in size."""
+    return sms if size <= 2 else max(1, sms * 10 // 11)
+
+
 def launch_registers(warpgroups: int, blocks: int) -> int:
     """A thread's registers where an SM holds `blocks` blocks of `warpgroups` consumers and a producer."""
     return min(248, REGISTERS_PER_QUARTER // ((warpgroups + 1) * blocks) // 8 * 8)
@@ -166,12 +166,16 @@ class Shape:
         self.n = c.channels if c.pixels_on_m else round_up(patch.columns, 8)
         self.columns = 64 * self.m_blocks * c.groups if c.pixels_on_m else self.n
         self.sums = self.m_blocks * self.n // 2
-        self.warpgroups, self.resident_blocks = c.groups * c.teams, c.blocks or 2
+        self.warpgroups = c.groups * c.teams
         scattered = not (c.staged or c.parts > 1 or c.pixels_on_m)  # each fragment then has an address of its own
-        self.registers = self.sums + 40 + (self.sums + 12 * view.k_steps if view.split else scattered * self.n // 2)
+        self.registers = (
+            self.sums
+            + (32 if c.staged and not view.split else 40)
+            + (self.sums + 12 * view.k_steps if view.split else scattered * self.n // 2)
+        )
         # ptxas also wants one instruction's operands to fit the count that the kernel is launched with.
-        crew = self.warpgroups, self.resident_blocks
-        if self.registers > consumer_registers(*crew) or self.n // 2 + 32 > launch_registers(*crew):
+        crew = self.warpgroups, c.blocks
+        if self.registers > consumer_registers(*crew) or self.n // 2 + 28 > launch_registers(*crew):
             return
 
         self.shifted = patch.shifted_high * patch.shifted_wide
@@ -180,21 +184,18 @@ class Shape:
         self.steps = self.block_loads * self.shifted
         self.channel_tiles = ceil_div(case.problem.out_channels, c.channels)
         self.tiles = self.channel_tiles * patch.boxes
-        self.grid = self.tiles if c.parts > 1 or not c.blocks else min(self.tiles, device.sms * c.blocks)
+        most_blocks = max(1, cluster_sms(device.sms, c.sharers) * c.blocks // c.sharers) * c.sharers
+        self.grid = self.tiles if c.parts > 1 else min(self.tiles, most_blocks)
         self.rounds = ceil_div(self.tiles, self.grid)
 
         self.stage_row_bytes = stage_row_bytes(case, c.channels)
-        self.stage_block_bytes = 0
+        self.stage_block_bytes = self.epilogue_bytes = 0
         if c.parts > 1:
-            self.epilogue = Epilogue.OVER_CLUSTER
             self.epilogue_bytes = round_up(self.sums // 4, c.parts) * 16 * 128 * c.groups
         elif c.staged:
-            self.epilogue = Epilogue.THROUGH_STAGING
             box_columns = patch.tiling.pitch * c.images * c.height
             self.stage_block_bytes = stage_block_bytes(self.stage_row_bytes, max(self.columns, box_columns))
             self.epilogue_bytes = c.channels * case.element_bytes // self.stage_row_bytes * self.stage_block_bytes
-        else:
-            self.epilogue, self.epilogue_bytes = Epilogue.FROM_REGISTERS, 0
 
         # Columns that only fill up the instruction read past the patch, and must stay inside the slot.
         surplus_rows = ceil_div(self.columns - patch.columns, 8) * patch.group_rows
@@ -202,7 +203,10 @@ class Shape:
         self.w_bytes = c.channels * view.row_bytes * (1 + view.split)
         self.x_slot_bytes = round_up((patch.rows + surplus_rows) * view.row_bytes, SWIZZLE_REPEAT_BYTES)
         self.w_slot_bytes = round_up(self.w_bytes, SWIZZLE_REPEAT_BYTES)
-        self._share_out(shared_budget_bytes(device, self.resident_blocks) - BARRIER_BYTES - self.epilogue_bytes)
+        budget_bytes = shared_budget_bytes(device, c.blocks) - BARRIER_BYTES
+        all_bytes = self.block_loads * self.x_slot_bytes + self.steps * self.w_slot_bytes + self.epilogue_bytes
+        self.overlaid = self.rounds == 1 and 0 < self.epilogue_bytes <= budget_bytes < all_bytes
+        self._share_out(budget_bytes - (0 if self.overlaid else self.epilogue_bytes))
 
     def _share_out(self, budget_bytes: int) -> None:
         """Divide shared memory between the two rings, so that both reach about as far ahead."""
@@ -227,4 +231,4 @@ class Shape:
     @property
     def shared_bytes(self) -> int:
         rings = self.x_slots * self.x_slot_bytes + self.w_slots * self.w_slot_bytes
-        return BARRIER_BYTES + rings + self.epilogue_bytes
+        return BARRIER_BYTES + (max(rings, self.epilogue_bytes) if self.overlaid else rings + self.epilogue_bytes)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from convbench.algorithms.case import ceil_div, round_up
 from convbench.algorithms.launch import MAX_BOX
-from convbench.algorithms.tma_cost import cluster_sms, rough_cycles
+from convbench.algorithms.tma_cost import rough_cycles
 from convbench.algorithms.tma_pipeline import MAX_PARTS, even_channel_tile, even_extents
-from convbench.algorithms.tma_shape import Config, Fetch, Patch, Shape, View
+from convbench.algorithms.tma_shape import Config, Fetch, Patch, Shape, View, cluster_sms
 
 MAX_N = 256
 MAX_TILE_SUMS = 64 * 3 * 224  # what three warpgroups hold in registers
@@ -138,21 +138,29 @@ def _variants(view: View, tile: Tile) -> Iterator[Shape]:
     patch, sms = tile.patch, view.case.device.sms
     box = patch.fetch, patch.tiling.width, patch.tiling.images, patch.tiling.height, tile.channels, tile.pixels_on_m
     m_blocks = ceil_div(patch.columns if tile.pixels_on_m else tile.channels, 64)
-    n = tile.channels if tile.pixels_on_m else patch.columns
-    many = patch.boxes * ceil_div(view.case.problem.out_channels, tile.channels) > sms
+    channel_tiles = ceil_div(view.case.problem.out_channels, tile.channels)
+    tiles = patch.boxes * channel_tiles
+    many = tiles > sms
     spread = m_blocks if view.split or m_blocks < 4 else 2
     crews = [(spread, 1, 1), (spread, 1, 2)]  # groups, teams, blocks
     if many:
-        crews += [(spread, 2, 1)] * (spread <= 2) + [(1, 2, 1)] * (spread > 1 and not view.split) + [(spread, 1, 0)]
-    small = m_blocks * n <= 128 or (tile.pixels_on_m and view.case.element_bytes == 4)
-    stagings = [0] if tile.parts > 1 or not view.can_stage else [1, 0] if small else [1]
+        crews += [(spread, 2, 1)] * (spread <= 2) + [(1, 2, 1)] * (spread > 1 and not view.split)
+    staged = int(tile.parts == 1 and view.can_stage)
+    # Sharing pays where x is a good part of a long stream of loads.
+    x_rows = patch.rows // (patch.shifted_high * patch.shifted_wide)
+    shareable = tile.parts == 1 and view.chunks * view.taps > 3 and 3 * x_rows > tile.channels
+    clusters = [
+        n for n in (2, 3, 4, 5) if shareable and channel_tiles % n == 0 and (n == 2 or tiles <= cluster_sms(sms, n))
+    ]
     for groups, teams, blocks in crews:
-        for staged in stagings:
-            shape = Shape(view, patch, Config(*box, groups, teams, tile.parts, staged, blocks))
-            # One block that already leaves room for a second is the same launch as two.
-            repeated = shape.fits and blocks == 2 and not many and shape.w_slots == shape.steps
-            if shape.fits and not (repeated and shape.x_slots == shape.block_loads):
-                yield shape
+        for sharers in [1, *clusters] if blocks == 1 else [1]:
+            shape = Shape(view, patch, Config(*box, groups, teams, tile.parts, sharers, staged, blocks))
+            if not shape.fits:
+                break
+            yield shape
+        # With all its loads in flight in half the room, a block runs the same when it is given only that.
+        if shape.fits and not many and 2 * shape.shared_bytes < view.case.device.shared_bytes:
+            return
 
 
 def shapes(view: View, everything: bool) -> Iterator[Shape]:
