@@ -1,0 +1,63 @@
+"""`torch.ops.convbench.conv`: what torch.compile sees of a switched layer, with PyTorch's own backward pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from convbench.torch.settings import tf32_allowed
+from convbench.torch.tensors import prepare, run
+
+SCHEMA = (
+    "(Tensor x, Tensor w, Tensor? bias, int[] y_shape, int[] y_strides,"
+    " int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups) -> Tensor"
+)
+
+
+def _blank(x: Any, w: Any, bias: Any, y_shape: Sequence[int], y_strides: Sequence[int], *_: Any) -> Any:
+    return x.new_empty_strided(y_shape, y_strides)
+
+
+def _conv(x: Any, w: Any, bias: Any, y_shape: Sequence[int], y_strides: Sequence[int], *options: Any) -> Any:
+    *per_axis, groups = options
+    y = _blank(x, w, bias, y_shape, y_strides)
+    with torch.no_grad():
+        call = prepare(x, w, bias, y, (*map(tuple, per_axis), groups, x.dtype is torch.float32 and tf32_allowed()))
+    return run(call, x, w, bias, y)
+
+
+def _remember(ctx: Any, inputs: Sequence[Any], output: Any = None) -> None:
+    x, w, _bias, _y_shape, _y_strides, *ctx.options = inputs
+    ctx.save_for_backward(x, w)
+
+
+def _gradients(ctx: Any, grad_y: Any) -> tuple[Any, ...]:
+    (x, w), (stride, padding, padding_end, dilation, groups) = ctx.saved_tensors, ctx.options
+    # PyTorch pads both ends alike. Where `same` has an odd zero at the end, it puts that into the input first.
+    odd = [side for before, after in zip(padding[::-1], padding_end[::-1], strict=True) for side in (0, after - before)]
+    padded = torch.nn.functional.pad(x, odd) if any(odd) else x
+    wanted = [*ctx.needs_input_grad, False][:3]
+    grad_x, grad_w, grad_bias = torch.ops.aten.convolution_backward.default(
+        grad_y, padded, w, [w.shape[0]], stride, padding, dilation, False, [0] * len(stride), groups, wanted
+    )
+    if wanted[0] and any(odd):
+        grad_x = grad_x[tuple(map(slice, x.shape))]
+    gradients = (gradient if want else None for gradient, want in zip((grad_x, grad_w, grad_bias), wanted, strict=True))
+    return *gradients, *[None] * (len(ctx.needs_input_grad) - 3)
+
+
+conv = torch.library.custom_op("convbench::conv", _conv, mutates_args=(), schema=SCHEMA)
+conv.register_fake(_blank)
+conv.register_autograd(_gradients, setup_context=_remember)
+
+
+class EagerConv(torch.autograd.Function):  # type: ignore[misc]
+    """The operator's arguments and then a function that computes it, at a fraction of the operator's host time."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        *arguments, compute = inputs
+        _remember(ctx, arguments)
+        return compute(*arguments[:3])
+
+    backward = staticmethod(_gradients)

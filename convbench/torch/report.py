@@ -1,0 +1,66 @@
+"""What `accelerate` found and did."""
+
+from dataclasses import dataclass
+from io import StringIO
+from typing import NamedTuple
+
+from rich import console, table, text
+
+from convbench.formats.importers.imported import Imported, Skipped
+from convbench.problem import Problem
+
+
+class Times(NamedTuple):
+    """Of one call of a layer, with its casts, copies, padding and bias."""
+
+    device_us: float  # in a CUDA graph
+    host_us: float  # to enqueue it in eager mode
+
+    @property
+    def eager_us(self) -> float:
+        return max(self.device_us, self.host_us)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer, called in one way. The problem has the layer's name, and counts those calls in a forward pass."""
+
+    problem: Problem
+    pytorch: Times | None = None
+    convbench: Times | None = None
+    reason: str = ""  # why it stays with PyTorch
+
+    @property
+    def switched(self) -> bool:
+        return not self.reason
+
+    @property
+    def saving_us(self) -> float:
+        """The GPU time that switching it takes off a forward pass."""
+        if not (self.switched and self.pytorch and self.convbench):
+            return 0.0
+        return self.problem.count * (self.pytorch.device_us - self.convbench.device_us)
+
+
+@dataclass(frozen=True)
+class Report:
+    layers: list[Layer]
+    skipped: list[Skipped]  # convolutions that no problem expresses
+
+    @property
+    def saving_us(self) -> float:
+        """What the layers' own timings promise for a forward pass in a CUDA graph."""
+        return sum(layer.saving_us for layer in self.layers)
+
+    def __str__(self) -> str:
+        figures = (table.Column(title, justify="right") for title in ("calls", "PyTorch us", "convbench us"))
+        grid = table.Table("layer", *figures, "switched", box=None, pad_edge=False)
+        for layer in self.layers:
+            times = (f"{each.device_us:.1f}" if each else "" for each in (layer.pytorch, layer.convbench))
+            verdict = "yes" if layer.switched else f"no: {layer.reason}"
+            grid.add_row(text.Text(layer.problem.name), str(layer.problem.count), *times, verdict)
+        console.Console(file=(page := StringIO()), width=200, color_system=None, force_jupyter=False).print(grid)
+        switched = sum(layer.switched for layer in self.layers)
+        total = f"switched {switched} of {len(self.layers)}, to save {self.saving_us:.1f} us of GPU time a forward pass"
+        lines = [*map(str.rstrip, page.getvalue().splitlines()), *Imported([], self.skipped).skipped_lines(), total]
+        return "\n".join(lines)

@@ -1,0 +1,105 @@
+"""A switched layer: convbench's kernels for the calls that were tuned, and PyTorch's for all others."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch._C import _get_tracing_state, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from convbench.algorithms.case import CHUNK_BYTES
+from convbench.errors import NoGpuError
+from convbench.library.call import Call
+from convbench.library.table import Table
+from convbench.problem import Problem
+from convbench.torch import operator, tuning
+from convbench.torch.recording import LayerCall
+from convbench.torch.settings import signature
+from convbench.torch.tensors import prepare, run
+
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+class Route:
+    """How convbench computes the calls of one signature. The result lies in memory as PyTorch's did."""
+
+    def __init__(self, call: LayerCall, problem: Problem, table: Table) -> None:
+        self.signature, self.device, self.table = call.signature, call.output.device, table
+        self.casts = any(each and each.dtype != call.output.dtype for each in call.inputs)
+        self.y_shape, self.y_strides, self.dtype, _ = call.output
+        self.options = problem.stride, problem.padding, problem.padding_end, problem.dilation, problem.groups
+        self.tf32 = problem.dtype == "tf32"
+        self._call: Call | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_call": None}
+
+    @property
+    def used(self) -> bool:
+        return self._call is not None
+
+    def compute(self, x: Any, w: Any, bias: Any) -> Any:
+        y = x.new_empty_strided(self.y_shape, self.y_strides)
+        if self._call is None:
+            self._call = prepare(x, w, bias, y, (*self.options, self.tf32))
+        return run(self._call, x, w, bias, y)
+
+
+def _plain_eager(x: Any, w: Any) -> bool:
+    """Whether these are aligned tensors in memory, with no tracer or transform that must see the convolution."""
+    return (
+        type(x) in PLAIN
+        and type(w) in PLAIN
+        and not (_len_torch_dispatch_stack() or _get_tracing_state() or torch._C._are_functorch_transforms_active())
+        and forward_ad._current_level < 0
+        and x.layout is torch.strided
+        and not (x.is_nested or x.is_neg())
+        and not (x.data_ptr() | w.data_ptr()) % CHUNK_BYTES
+    )
+
+
+class Switch:
+    """Takes the place of one layer's `_conv_forward`, so the layer keeps its class, its hooks and its parameters."""
+
+    def __init__(self, layer: Any, routes: list[Route]) -> None:
+        self.layer, self.routes = layer, routes
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A route holds only on the kind of GPU that it was timed on."""
+        self.layer, self.routes = state["layer"], []
+        for route in state["routes"]:
+            with suppress(NoGpuError):
+                if tuning.adopt(route.table, route.device):
+                    self.routes.append(route)
+
+    def __call__(self, x: Any, w: Any, bias: Any) -> Any:
+        layer, compiling = self.layer, is_dynamo_compiling()
+        if compiling or _plain_eager(x, w):
+            called = signature(layer, x, w, bias)
+            for route in self.routes:
+                if route.signature != called:
+                    continue
+                if layer.padding_mode != "zeros":
+                    x = torch.nn.functional.pad(x, layer._reversed_padding_repeated_twice, mode=layer.padding_mode)
+                if route.casts:
+                    x, w, bias = x.to(route.dtype), w.to(route.dtype), None if bias is None else bias.to(route.dtype)
+                if compiling:
+                    return operator.conv(x, w, bias, route.y_shape, route.y_strides, *route.options)
+                if torch.is_grad_enabled() and torch._C._any_requires_grad(x, w, bias):
+                    return operator.EagerConv.apply(x, w, bias, None, None, *route.options, route.compute)
+                return route.compute(x, w, bias)
+        return type(layer)._conv_forward(layer, x, w, bias)
+
+
+def routes_of(layer: Any) -> list[Route]:
+    switch = vars(layer).get("_conv_forward")
+    return switch.routes if isinstance(switch, Switch) else []
+
+
+def set_routes(layer: Any, routes: list[Route]) -> None:
+    """With none, the layer is PyTorch's again."""
+    if routes:
+        layer._conv_forward = Switch(layer, routes)
+    elif isinstance(vars(layer).get("_conv_forward"), Switch):
+        del layer._conv_forward

@@ -1,0 +1,47 @@
+"""PyTorch's axis order, [N, C, *size], as one more array library, so that a call makes no permuted views."""
+
+from typing import Any
+
+import torch
+
+from convbench.algorithms.case import dense_strides
+from convbench.library.arrays import Array, Signature, TorchArrays
+from convbench.library.call import Call
+from convbench.library.conv import _prepared
+from convbench.library.views import View
+from convbench.problem import Axes
+
+
+def _channels_last(axes: Axes) -> Axes:
+    return axes[:1] + axes[2:] + axes[1:2]
+
+
+def _channels_first(axes: Axes) -> Axes:
+    return (axes[0], axes[-1], *axes[1:-1]) if len(axes) > 1 else axes
+
+
+class ChannelsFirstArrays(TorchArrays):
+    """Its tensors have their channels on axis 1. The library sees, and asks for, shapes with the channels last."""
+
+    def view(self, name: str, signature: Signature) -> View:
+        view = super().view(name, signature)
+        return view._replace(shape=_channels_last(view.shape), strides=_channels_last(view.strides))
+
+    def empty(self, like: Array, shape: Axes) -> Array:
+        return like.new_empty_strided(_channels_first(shape), _channels_first(dense_strides(shape)))
+
+    temporary = empty
+
+
+ARRAYS = ChannelsFirstArrays(torch)
+
+
+def prepare(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...]) -> Call:
+    """The library's call for tensors that lie as these do. `options` are those of `convbench.conv`, in order."""
+    x_is, w_is, bias_is, y_is = (None if each is None else ARRAYS.look(each)[1] for each in (x, w, bias, y))
+    return _prepared(ARRAYS, x_is, w_is, bias_is, y_is, options)
+
+
+def run(call: Call, x: Any, w: Any, bias: Any, y: Any) -> Any:
+    addresses = [x.data_ptr(), w.data_ptr(), 0 if bias is None else bias.data_ptr(), y.data_ptr(), 0]
+    return call.run(x, w, bias, y, addresses)

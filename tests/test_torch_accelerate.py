@@ -1,0 +1,309 @@
+"""`accelerate` on CPU tensors: the sweep runs on a stand-in worker, and launches are computed with NumPy.
+
+test_torch_gpu.py runs `OnAnyDevice` on a GPU as well.
+"""
+
+import copy
+import pickle
+from types import SimpleNamespace
+
+import pytest
+from test_library import host_device, launches, no_gpu  # noqa: F401
+
+from convbench.bench.crew import LocalCrew
+from convbench.bench.station import Station
+from convbench.cuda import compiler
+from convbench.device import H100, KNOWN_DEVICES
+from convbench.errors import InputError
+from convbench.library import tables
+from convbench.library.arrays import TorchArrays
+from convbench.library.table import Table
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+from convbench.torch import accelerate, problems, restore, switch, timing, tuning  # noqa: E402
+from convbench.torch.report import Times  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:.*torch.jit")
+WIN = [Times(10.0, 20.0), Times(4.0, 12.0)]
+CLOSE = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float32: 1e-4}
+
+
+def agree(actual, expected):
+    assert actual.stride() == expected.stride()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=CLOSE[expected.dtype] * expected.abs().max().item())
+
+
+def tiny(device="cpu", dtype=torch.float16):
+    """A model, its untouched twin, and an input."""
+    torch.manual_seed(0)
+    layers = nn.Conv2d(8, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.Tanh(), nn.Conv2d(16, 8, 2, 1, "same")
+    model = nn.Sequential(*layers).eval().to(device, dtype, memory_format=torch.channels_last)
+    x = torch.randn(2, 8, 9, 10).to(device, dtype, memory_format=torch.channels_last)
+    return SimpleNamespace(model=model, twin=copy.deepcopy(model), x=x)
+
+
+def gradients(model, x, parameters=None):
+    x = x.clone().requires_grad_()
+    return torch.autograd.grad(model(x).float().square().sum(), [x, *(parameters or model).parameters()])
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """Grows by one for each call of convbench's from a layer or the operator."""
+    calls = []
+    monkeypatch.setattr(
+        switch.Call, "run", lambda *arguments, run=switch.Call.run: (calls.append(None), run(*arguments))[1]
+    )
+    return calls
+
+
+@pytest.fixture
+def bench(monkeypatch, tmp_path, no_gpu):  # noqa: F811
+    """Stands in for the GPU. `times` is what each race gives, and `sweeps` counts the crews."""
+    state = SimpleNamespace(times=WIN, sweeps=0, races=0)
+
+    def crew(ordinals):
+        state.sweeps += 1
+        return LocalCrew([Station(0, H100, "stand_in_worker")])
+
+    def race(*_):
+        state.races += 1
+        return state.times
+
+    monkeypatch.setenv("CONVBENCH_CACHE", str(tmp_path))
+    monkeypatch.setattr(TorchArrays, "ordinal", lambda *_: 0)
+    monkeypatch.setattr(TorchArrays, "stream", lambda *_: 0)
+    monkeypatch.setattr(compiler, "build", lambda binary: b"")
+    monkeypatch.setattr(tuning, "describe", host_device)
+    monkeypatch.setattr(tuning, "local_crew", crew)
+    monkeypatch.setattr(timing, "race", race)
+    yield state
+    torch.compiler.reset()
+
+
+class OnAnyDevice:
+    """`tuned` is `tiny` with both of its layers switched."""
+
+    @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+    def test_outputs_agree(self, tuned, ran, mode):
+        with mode():
+            agree(tuned.model(tuned.x), tuned.twin(tuned.x))
+        assert len(ran) == 2
+
+    def test_gradients_agree(self, tuned, ran):
+        for actual, expected in zip(gradients(tuned.model, tuned.x), gradients(tuned.twin, tuned.x), strict=True):
+            agree(actual.contiguous(), expected.contiguous())
+        assert len(ran) == 2
+
+    def test_state_dicts_load_and_new_weights_count(self, tuned, ran):
+        state = {name: -value if "weight" in name else value for name, value in tuned.twin.state_dict().items()}
+        assert list(tuned.model.state_dict()) == list(state)
+        before = tuned.model(tuned.x)
+        for model in (tuned.model, tuned.twin):
+            model.load_state_dict(state)
+        agree(tuned.model(tuned.x), tuned.twin(tuned.x))
+        assert not torch.equal(tuned.model(tuned.x), before)
+        assert len(ran) == 6
+
+    @pytest.mark.parametrize("copied", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+    def test_copies_stay_switched_and_are_their_own(self, tuned, ran, copied):
+        other = copied(tuned.model)
+        tuned.model[0].padding = (0, 0)
+        agree(other(tuned.x), tuned.twin(tuned.x))
+        assert len(ran) == 2
+
+    @pytest.mark.parametrize(
+        "change",
+        [
+            lambda model, x: x[:1],
+            lambda model, x: x.contiguous(),
+            lambda model, x: (model.float(), x.float())[1],
+            lambda model, x: (model.to(memory_format=torch.contiguous_format), x)[1],
+            lambda model, x: (setattr(model, "stride", (2, 2)), x)[1],
+            lambda model, x: torch.cat([x.new_zeros(1), x.flatten()]).as_strided(x.shape, x.stride(), 1),
+        ],
+    )
+    def test_calls_that_were_not_tuned_go_to_pytorch(self, tuned, ran, change):
+        actual, expected = (model[0](change(model[0], tuned.x)) for model in (tuned.model, tuned.twin))
+        agree(actual, expected)
+        assert not ran
+
+    def test_a_model_moved_away_and_back_is_switched_again(self, tuned, ran):
+        agree(tuned.model.float().cpu()(tuned.x.float().cpu()), tuned.twin.float().cpu()(tuned.x.float().cpu()))
+        assert not ran
+        tuned.model.to(tuned.x.device, tuned.x.dtype)(tuned.x)
+        assert len(ran) == 2
+
+    def test_compiles_whole_with_gradients(self, tuned, ran):
+        torch.compiler.reset()
+        compiled = torch.compile(tuned.model, backend="aot_eager", fullgraph=True)
+        both = gradients(compiled, tuned.x, tuned.model), gradients(tuned.twin, tuned.x)
+        for actual, expected in zip(*both, strict=True):
+            agree(actual.contiguous(), expected.contiguous())
+        assert len(ran) == 2
+
+
+class TestOnTheCpu(OnAnyDevice):
+    @pytest.fixture
+    def tuned(self, bench):
+        case = tiny()
+        assert [layer.switched for layer in accelerate(case.model, case.x).layers] == [True, True]
+        return case
+
+    @pytest.mark.parametrize("dynamic", [None, True])
+    def test_a_compiled_model_falls_back_on_other_shapes(self, tuned, ran, dynamic):
+        compiled = torch.compile(tuned.model, backend="aot_eager", fullgraph=True, dynamic=dynamic)
+        with torch.no_grad():
+            for x in (tuned.x, torch.cat([tuned.x] * 2), torch.cat([tuned.x] * 3), tuned.x):
+                agree(compiled(x), tuned.twin(x))
+        assert len(ran) == 4
+
+    def test_the_operator_passes_pytorchs_checks(self, tuned):
+        layer = tuned.model[3]
+        [route] = switch.routes_of(layer)
+        x = tuned.model[:3](tuned.x).detach().requires_grad_()
+        arguments = x, layer.weight, layer.bias, route.y_shape, route.y_strides, *route.options
+        assert set(torch.library.opcheck(torch.ops.convbench.conv.default, arguments).values()) == {"SUCCESS"}
+
+    def test_tracers_and_transforms_see_pytorchs_convolution(self, tuned, ran):
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        model, x = tuned.model, tuned.x
+        with torch.no_grad():
+            traced = [
+                torch.jit.trace(model, x, check_trace=False),
+                make_fx(model)(x),
+                torch.export.export(model, (x,)).module(),
+                lambda x: torch.vmap(model)(x[None])[0],
+                lambda x: torch.func.jvp(model, (x,), (x,))[0],
+            ]
+            for each in traced:
+                agree(each(-x).contiguous(), tuned.twin(-x).contiguous())
+        assert not ran
+
+    def test_problems_sees_switched_layers_and_restore_undoes_them(self, tuned, ran):
+        assert problems(tuned.model, tuned.x) == problems(tuned.twin, tuned.x)
+        assert switch.routes_of(tuned.model[0])
+        restore(tuned.model)
+        assert vars(tuned.model[0]).keys() == vars(tuned.twin[0]).keys()
+
+    def test_a_pickle_brings_its_table_and_holds_only_on_its_gpu(self, tuned, monkeypatch):
+        pickled = pickle.dumps(tuned.model)
+        tables._registered.clear()
+        assert switch.routes_of(pickle.loads(pickled)[0])
+        assert [len(table.devices[H100.name]) for table in tables._registered] == [2]
+        monkeypatch.setattr(tuning, "describe", lambda ordinal: KNOWN_DEVICES["a100"])
+        assert not switch.routes_of(pickle.loads(pickled)[0])
+
+    def test_later_runs_add_shapes_and_revise_verdicts(self, tuned, bench, ran):
+        accelerate(tuned.model, tuned.x[:1])
+        assert len(switch.routes_of(tuned.model[0])) == 2
+        bench.times = WIN[::-1]
+        accelerate(tuned.model, tuned.x)
+        assert [route.y_shape[0] for route in switch.routes_of(tuned.model[0])] == [1]
+
+    def test_known_problems_are_not_swept_again(self, tuned, bench, tmp_path):
+        known = []
+        accelerate(tuned.twin, tuned.x, progress=lambda problem, was_known: known.append(was_known))
+        assert (known, len(tables._registered)) == ([True, True], 1)
+        tables._registered.clear()  # as in a new process
+        accelerate(tuned.twin, tuned.x)
+        assert (bench.sweeps, len(tables._registered)) == (1, 1)
+        [stored] = (tmp_path / "tables").iterdir()
+        stored.write_text("damaged")
+        accelerate(tuned.twin, tuned.x, retune=True)
+        assert bench.sweeps == 2
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.Conv1d(4, 6, 4, padding="same", dilation=3, groups=2), (2, 4, 20)),
+        (lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 6, 3)), (1, 4, 20)),
+        (lambda: nn.Conv2d(4, 6, 3, 2, 1, bias=False), (2, 4, 7, 8)),
+        (lambda: nn.Conv2d(4, 6, 1).to(memory_format=torch.channels_last), (1, 4, 1, 1)),
+        (lambda: nn.Conv2d(4, 6, 3, 1, (1, 2), padding_mode="circular"), (2, 4, 7, 8)),
+        (lambda: nn.Conv3d(4, 4, 2, padding=1, groups=4).to(memory_format=torch.channels_last_3d), (2, 4, 3, 4, 5)),
+    ],
+)
+def test_ranks_layouts_padding_and_autocast(bench, ran, make, shape, autocast):
+    layer, x = make(), torch.randn(shape)
+    twin = copy.deepcopy(layer)
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        [entry] = accelerate(layer, x).layers
+        assert (entry.switched, entry.problem.dtype) == (True, "bf16" if autocast else "tf32")
+        ran.clear()
+        agree(layer(x), twin(x))
+        for actual, expected in zip(gradients(layer, x), gradients(twin, x), strict=True):
+            torch.testing.assert_close(actual, expected, rtol=0, atol=0.05 * expected.abs().max().item())
+    with torch.autocast("cpu", torch.bfloat16, enabled=not autocast):
+        agree(layer(x), twin(x))
+    assert len(ran) == 2
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_float32_models_compile_whole_and_heed_the_tf32_flag(bench, ran, autocast):
+    case = tiny(dtype=torch.float32)
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast), torch.no_grad():
+        accelerate(case.model, case.x)
+        ran.clear()
+        agree(torch.compile(case.model, backend="aot_eager", fullgraph=True)(case.x), case.twin(case.x))
+        assert len(ran) == 2
+        with torch.backends.cudnn.flags(allow_tf32=False):
+            case.model(case.x)
+    assert len(ran) == (4 if autocast else 2)
+
+
+@pytest.mark.parametrize(
+    ("ours", "reason"),
+    [
+        (Times(9.9, 12.0), "no faster on the GPU"),
+        (Times(4.0, 21.0), "slower in eager mode"),
+        (Times(4.0, 20.0), ""),
+    ],
+)
+def test_a_layer_must_win_on_the_gpu_and_not_lose_on_the_host(bench, ours, reason):
+    bench.times = [WIN[0], ours]
+    layer = nn.Conv2d(4, 4, 1)
+    [entry] = accelerate(layer, torch.zeros(1, 4, 3, 3)).layers
+    assert (entry.pytorch, entry.convbench, entry.reason) == (WIN[0], ours, reason)
+    assert bool(switch.routes_of(layer)) == entry.switched == (not reason)
+
+
+def test_the_report_names_every_convolution(bench):
+    class Own(nn.Conv2d):
+        def forward(self, x):
+            return torch.conv2d(x, self.weight)
+
+    shared = nn.Conv2d(4, 4, 1)
+    layers = shared, shared, nn.Conv2d(4, 4, 1), Own(4, 4, 1), nn.ConvTranspose2d(4, 4, 1), nn.Flatten(0, 1)
+    report = accelerate(nn.Sequential(*layers, nn.Conv2d(4, 4, 1)), torch.zeros(1, 4, 3, 3))
+    assert (report.saving_us, bench.races) == (18.0, 1)
+    assert [" ".join(line.split()) for line in str(report).splitlines()] == [
+        "layer calls PyTorch us convbench us switched",
+        "0 2 10.0 4.0 yes",
+        "2 1 10.0 4.0 yes",
+        "3 1 no: not called by a Conv1d, 2d or 3d layer",
+        "6 1 no: its input has no batch axis",
+        "skipped 1 (transposed): 4",
+        "switched 2 of 4, to save 18.0 us of GPU time a forward pass",
+    ]
+
+
+def test_a_wrong_or_missing_kernel_is_never_switched_to(bench, monkeypatch):
+    case = tiny()
+    monkeypatch.setattr(switch, "run", lambda call, x, w, bias, y: y.fill_(float("nan")))
+    assert {layer.reason for layer in accelerate(case.model, case.x).layers} == {"its output differs from PyTorch's"}
+    monkeypatch.setattr(tuning, "rank", lambda rows: SimpleNamespace(table=Table({})))
+    report = accelerate(case.model, case.x, retune=True)
+    assert {layer.reason for layer in report.layers} == {"no candidate passed the sweep"}
+    assert not any(map(switch.routes_of, case.model))
+
+
+def test_a_model_on_the_cpu_is_refused():
+    case = tiny()
+    with pytest.raises(InputError, match="the layer 0 is on the device cpu"):
+        accelerate(case.model, case.x)

@@ -1,0 +1,145 @@
+"""`convbench.torch.problems`, which needs no GPU."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+
+from convbench import Problem
+from convbench.errors import InputError
+from convbench.formats.sweep_file import read_sweep, write_sweep
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+
+from convbench.torch import problems  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:.*torch.jit")
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+def expected(size=(8, 9), **fields):
+    shape = {"dtype": "tf32", "batch": 2, "in_channels": 4, "out_channels": 6, "kernel": 3, "bias": True}
+    return Problem(size=size, **shape | fields)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "problem"),
+    [
+        (nn.Conv1d(4, 6, 3, 2, 1, 2), (2, 4, 20), expected((20,), stride=2, padding=1, dilation=2)),
+        (nn.Conv2d(4, 6, (1, 3), groups=2, bias=False), (2, 4, 8, 9), expected(kernel=(1, 3), groups=2, bias=False)),
+        (nn.Conv3d(4, 6, 3, (1, 2, 3)), (2, 4, 5, 6, 7), expected((5, 6, 7), stride=(1, 2, 3))),
+        (nn.Conv2d(4, 6, 3, padding="valid"), (4, 8, 9), expected(batch=1)),
+        (nn.Conv2d(4, 6, (4, 3), padding="same"), (2, 4, 8, 9), expected(kernel=(4, 3), padding=1, padding_end=(2, 1))),
+        (nn.Conv2d(4, 6, 3, padding=(1, 2), padding_mode="reflect"), (2, 4, 8, 9), expected((10, 13))),
+        (nn.Conv2d(4, 6, 3, device="meta"), (2, 4, 8, 9), expected()),
+    ],
+)
+def test_a_layer_as_it_is_called(layer, shape, problem):
+    x = torch.zeros(shape, device=layer.weight.device)
+    assert problems(layer, x).problems == [problem]
+    assert layer(x).shape[-problem.rank :] == problem.out_size
+
+
+def test_functional_calls_and_operators():
+    w, bias = torch.zeros(6, 4, 3, 3), torch.zeros(6)
+
+    def forward(x):
+        F.conv2d(x, w, bias, [2], dilation=1)
+        torch.conv2d(input=x, weight=w, bias=bias, stride=2)
+        torch.ops.aten.conv2d.default(x, w, bias, [2, 2])
+        torch.convolution(x, w, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1)
+
+    found = problems(Calls(forward), torch.zeros(2, 4, 8, 9))
+    assert [(each, each.count) for each in found.problems] == [
+        (expected(stride=2), 3),
+        (expected(padding=1, bias=False), 1),
+    ]
+
+
+def test_repeats_merge_under_the_first_name_and_make_a_sweep_file(tmp_path):
+    shared = nn.Conv2d(4, 4, 1)
+    model = nn.Sequential(nn.Sequential(nn.ReLU(), shared), shared, nn.Conv2d(4, 4, 1), nn.Conv2d(4, 6, 3))
+    write_sweep(tmp_path / "sweep.yaml", problems(model, torch.zeros(2, 4, 8, 9)).problems)
+    assert [(each.name, each.count) for each in read_sweep(tmp_path / "sweep.yaml")] == [("0.1", 3), ("3", 1)]
+
+
+def test_the_dtype_follows_autocast_and_the_tf32_flag():
+    def dtype():
+        return problems(nn.Conv2d(4, 6, 3), torch.zeros(2, 4, 8, 9)).problems[0].dtype
+
+    with torch.autocast("cpu", torch.bfloat16):
+        assert dtype() == "bf16"
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        assert dtype() == "f32"
+    with torch.inference_mode():
+        assert dtype() == "tf32"
+
+
+def test_what_cannot_be_expressed_is_listed():
+    scripted = torch.jit.script(nn.Sequential(nn.Conv2d(4, 4, 1)))
+    model = nn.Sequential(
+        nn.ConvTranspose2d(4, 4, 1),
+        scripted,
+        Calls(lambda x: F.conv2d(x.double(), torch.zeros(4, 4, 1, 1).double()).float()),
+        Calls(lambda x: torch.conv_tbc(x[0], torch.zeros(1, 9, 9), torch.zeros(9)).expand(2, -1, -1, -1)[:0]),
+        nn.Conv2d(4, 4, 1),
+    )
+    found = problems(model, torch.zeros(2, 4, 8, 9))
+    assert not found.problems
+    assert sorted((each.where, each.reason.split(":")[0]) for each in found.skipped) == [
+        ("0", "transposed"),
+        ("1", "TorchScript hides its calls"),
+        ("2", "float64"),
+        ("3", "the operator conv_tbc"),
+        ("4", "batch"),
+    ]
+
+
+def test_examples_may_be_tuples_or_keywords_and_models_may_be_compiled():
+    x, w, model = torch.zeros(2, 4, 8, 9), torch.zeros(6, 4, 3, 3), Calls(lambda x, w: F.conv2d(x, w))
+    for each in (model, torch.compile(model, backend="eager")):
+        assert problems(each, (x, w)).problems == problems(each, {"w": w, "x": x}).problems == [expected(bias=False)]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_model_and_the_random_generator_do_not_change(fails):
+    model = nn.Sequential(nn.Conv2d(4, 6, 3), nn.BatchNorm2d(6), nn.Dropout(), nn.Linear(7 + fails, 2))
+    x, statistics = torch.randn(2, 4, 8, 9), model[1].running_mean
+    state, attributes, random = copy.deepcopy(model.state_dict()), set(vars(model[0])), torch.get_rng_state()
+    if fails:
+        with pytest.raises(RuntimeError, match="shapes"):
+            problems(model, x)
+    else:
+        problems(model, x)
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert model[1].running_mean is statistics
+    assert set(vars(model[0])) == attributes
+    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+    assert torch.equal(torch.get_rng_state(), random)
+
+
+def test_gradients_survive_in_the_same_autocast_region():
+    layer, x = nn.Conv2d(4, 6, 3), torch.ones(2, 4, 8, 9)
+    with torch.autocast("cpu", torch.bfloat16):
+        problems(layer, x)
+        layer(x).sum().backward()
+    assert layer.weight.grad.all()
+
+
+@pytest.mark.parametrize(("model", "message"), [(F.relu, "expected a torch.nn.Module"), (nn.LazyConv2d(6, 3), "lazy")])
+def test_unusable_models(model, message):
+    with pytest.raises(InputError, match=message):
+        problems(model, torch.zeros(2, 4, 8, 9))
+
+
+def test_a_missing_extra_gives_the_install_command():
+    code = "import sys; sys.modules['torch'] = None; import convbench.torch"
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "MissingExtraError: this needs the torch extra" in error
