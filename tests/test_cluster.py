@@ -42,7 +42,7 @@ from convbench.device import KNOWN_DEVICES
 gpus = [gpu.split(":") for gpu in os.environ["GPUS"].split()]
 cluster.device_count = lambda: len(gpus)
 cluster.describe = lambda ordinal: KNOWN_DEVICES[gpus[ordinal][0]]
-cluster.pci_bus_id = lambda ordinal: f"{os.getppid()}:{gpus[ordinal][1]}"
+cluster.pci_bus_id = lambda ordinal: f"{os.stat('.').st_ino}:{gpus[ordinal][1]}"
 cluster.Station = partial(station.Station, module="stand_in_worker")
 compiler.build = lambda binary: b""
 if "KERNEL_HASH" in os.environ:
@@ -88,10 +88,10 @@ class Cluster:
         private = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
         return self.python("dask", *arguments, *private, **environment)
 
-    def worker(self, gpus=None, **environment):
+    def worker(self, gpus=None, nanny="--no-nanny", **environment):
         """With stand-in GPUs if they are given."""
         preload = ("--preload", "stand_in_gpus.py") if gpus else ()
-        options = "--no-nanny", "--nthreads", "4", "--local-directory", self.folder
+        options = nanny, "--nthreads", "4", "--local-directory", self.folder
         return self.dask("worker", self.address, *options, *preload, GPUS=gpus or "", **environment)
 
     def wait_for(self, workers):
@@ -189,16 +189,16 @@ def test_a_killed_workers_problems_are_measured_elsewhere(cluster):
     assert not cluster.stations_left()
 
 
-def test_a_worker_that_joins_takes_over_from_the_only_one(cluster):
-    [first] = cluster.staff("h100:0")
+def test_the_only_worker_takes_part_again_once_its_nanny_restarts_it(cluster):
+    cluster.worker("h100:0", "--nanny")
     sweep = cluster.start_sweep(layers("hold"))
     held = cluster.holding()
-    first.kill()
+    os.kill(held.parent, signal.SIGKILL)
     until(lambda: not running(held.pid))
     cluster.release()
-    second = cluster.worker("h100:0")
     assert sweep.wait() == 0
-    assert [event.parent for event in cluster.events("end")] == [second.pid]
+    [finished] = cluster.events("end")
+    assert finished.parent != held.parent
 
 
 @pytest.mark.parametrize(

@@ -174,6 +174,7 @@ class TestOnTheCpu(OnAnyDevice):
         with torch.no_grad():
             traced = [
                 torch.jit.trace(model, x, check_trace=False),
+                torch.jit.script(model),
                 make_fx(model)(x),
                 torch.export.export(model, (x,)).module(),
                 lambda x: torch.vmap(model)(x[None])[0],
@@ -301,6 +302,16 @@ def test_a_wrong_or_missing_kernel_is_never_switched_to(bench, monkeypatch):
     report = accelerate(case.model, case.x, retune=True)
     assert {layer.reason for layer in report.layers} == {"no candidate passed the sweep"}
     assert not any(map(switch.routes_of, case.model))
+
+
+def test_a_layer_is_not_judged_under_other_flags_than_it_runs_with(bench):
+    class Strict(nn.Conv2d):
+        def forward(self, x):
+            with torch.backends.cudnn.flags(allow_tf32=False):
+                return super().forward(x)
+
+    [entry] = accelerate(Strict(4, 4, 1), torch.zeros(1, 4, 3, 3)).layers
+    assert (entry.problem.dtype, entry.reason) == ("f32", "it runs under settings that the model changes itself")
 
 
 def test_a_model_on_the_cpu_is_refused():
