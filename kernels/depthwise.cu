@@ -1,8 +1,8 @@
 // Depthwise convolution, a small tile a thread. Any rank and dilation, and filters of any height.
 //
-// Mapping. A thread computes ROWS rows; see depthwise.cuh. It loads each input row once, AHEAD rows before it is needed,
-// and adds it to every output row that it reaches. A pass covers PASS_ROWS filter rows: all of them, or one for a large
-// filter, whose weights stay in shared memory.
+// Mapping. A thread computes ROWS rows; see depthwise.cuh. It loads each input row once, AHEAD rows before it is
+// needed, and adds it to every output row that it reaches. A pass covers PASS_ROWS filter rows: all of them, or one for
+// a large filter, whose weights stay in shared memory.
 //
 // Constants: those above, and the ones of depthwise.cuh.
 

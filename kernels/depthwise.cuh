@@ -1,8 +1,8 @@
 // What the depthwise kernels share: one input channel a group, MULTIPLIER outputs, and sums on the fp32 cores.
 //
-// A thread computes COLUMNS pixels across, on some rows, for VECTOR channels. Its pixels lie one dilation apart, so that
-// they share inputs as an undilated filter's do. A block has LANES threads across channels. Their weights pass through
-// shared memory, as fp32 [tap][channel], since in global memory neighbouring channels lie a whole filter apart.
+// A thread computes COLUMNS pixels across, on some rows, for VECTOR channels. Its pixels lie one dilation apart, so
+// that they share inputs as an undilated filter's do. A block has LANES threads across channels. Their weights pass
+// through shared memory, as fp32 [tap][channel], since in global memory neighbouring channels lie a whole filter apart.
 // The pitch of pixels is compiled in, which makes each load and store one instruction with an immediate offset.
 //
 // Constants: those above, TAPS_DEEP, TAPS_HIGH, TAPS_WIDE, STRIDE_HIGH, STRIDE_WIDE, GAP_WIDE, X_PITCH, Y_PITCH,
@@ -68,7 +68,8 @@ struct Tile {
 
   Tile(const Element* all_x, Element* all_y, const Geometry& g, const Cover& cover) : g(g), cover(cover) {
     u32 n = blockIdx.x;
-    block_channel = cover.channel_blocks.peel(n) * BLOCK_CHANNELS, channel = block_channel + threadIdx.x % LANES * VECTOR;
+    block_channel = cover.channel_blocks.peel(n) * BLOCK_CHANNELS,
+    channel = block_channel + threadIdx.x % LANES * VECTOR;
     n = n * (THREADS / LANES) + threadIdx.x / LANES;
     out_w = cover.phases_wide.peel(n);
     out_w += cover.tiles_wide.peel(n) * COLUMNS * GAP_WIDE;
@@ -78,11 +79,14 @@ struct Tile {
     active = n < g.batch && channel < g.groups * MULTIPLIER;
     in_d = out_d * g.stride[0] - g.padding[0], in_h = out_h * STRIDE_HIGH - g.padding[1];
     in_w = out_w * STRIDE_WIDE - g.padding[2];
-    x = all_x + n * g.x_batch_stride + in_d * g.x_stride[0] + in_h * g.x_stride[1] + i64(in_w) * X_PITCH + channel / MULTIPLIER;
-    y = all_y + (((i64(n) * g.out[0].value + out_d) * g.out[1].value + out_h) * g.out[2].value + out_w) * Y_PITCH + channel;
+    x = all_x + n * g.x_batch_stride + in_d * g.x_stride[0] + in_h * g.x_stride[1] + i64(in_w) * X_PITCH +
+        channel / MULTIPLIER;
+    y = all_y + (((i64(n) * g.out[0].value + out_d) * g.out[1].value + out_h) * g.out[2].value + out_w) * Y_PITCH +
+        channel;
     x = held(x), y = held(y);
 #pragma unroll
-    for (int j = 0; j < IN_COLUMNS; ++j) in_columns |= decltype(in_columns)(active & g.covers(2, in_w + j * GAP_WIDE)) << j;
+    for (int j = 0; j < IN_COLUMNS; ++j)
+      in_columns |= decltype(in_columns)(active & g.covers(2, in_w + j * GAP_WIDE)) << j;
 #pragma unroll
     for (int j = 0; j < COLUMNS; ++j) out_columns |= u32(active & out_w + j * GAP_WIDE < g.out[2].value) << j;
   }
@@ -95,14 +99,16 @@ struct Tile {
     const Element* from = held(x + plane * (g.dilation[0] * g.x_stride[0]) + i64(row) * cover.x_row_pitch);
     const auto columns = opaque(wanted & exists(plane, row) ? in_columns : 0);
 #pragma unroll
-    for (int j = 0; j < IN_COLUMNS; ++j) inputs[j] = Vector<IN_VECTOR>::load(from + i64(j) * GAP_WIDE * X_PITCH, columns >> j & 1);
+    for (int j = 0; j < IN_COLUMNS; ++j)
+      inputs[j] = Vector<IN_VECTOR>::load(from + i64(j) * GAP_WIDE * X_PITCH, columns >> j & 1);
   }
 
   void store(const OutputRow& sums, int row, bool wanted = true) const {
     Element* to = held(y + i64(row) * cover.y_row_pitch);
     const u32 columns = opaque(wanted & out_h + row * g.dilation[1] < g.out[1].value ? out_columns : 0);
 #pragma unroll
-    for (int j = 0; j < COLUMNS; ++j) Vector<VECTOR>::of(sums[j].of).store_global(to + i64(j) * GAP_WIDE * Y_PITCH, columns >> j & 1);
+    for (int j = 0; j < COLUMNS; ++j)
+      Vector<VECTOR>::of(sums[j].of).store_global(to + i64(j) * GAP_WIDE * Y_PITCH, columns >> j & 1);
   }
 
   Channels start(const Element* bias) const {

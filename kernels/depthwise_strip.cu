@@ -20,7 +20,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const auto row_of = [&](int step, int within) { return tile.in_h + (step * STRIDE_HIGH + within) * g.dilation[1]; };
   int first = 0, end = cover.rows + LIVE - 1;
 #pragma unroll
-  for (int i = 0; i < LIVE - 1; ++i) first += row_of(i, STEP_ROWS - 1) < 0, end -= row_of(cover.rows + i, 0) >= g.size[1];
+  for (int i = 0; i < LIVE - 1; ++i)
+    first += row_of(i, STEP_ROWS - 1) < 0, end -= row_of(cover.rows + i, 0) >= g.size[1];
   const auto load = [&](StepInputs& inputs, int step) {
 #pragma unroll
     for (int i = 0; i < TAPS_DEEP * STEP_ROWS; ++i)
@@ -50,7 +51,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 #pragma unroll
       for (int i = 0; i < TAPS_DEEP * STEP_ROWS * IN_COLUMNS; ++i)
 #pragma unroll
-        for (int v = 0; v < IN_VECTOR; ++v) now[i / IN_COLUMNS][i % IN_COLUMNS][v] = slot[i / IN_COLUMNS][i % IN_COLUMNS][v];
+        for (int v = 0; v < IN_VECTOR; ++v)
+          now[i / IN_COLUMNS][i % IN_COLUMNS][v] = slot[i / IN_COLUMNS][i % IN_COLUMNS][v];
       load(slot, step + AHEAD);
 #pragma unroll
       for (int age = LIVE - 1; age >= 0; --age) {

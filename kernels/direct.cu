@@ -49,7 +49,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       for (int p = 0; p < PIXELS; ++p)
         inputs[p] = Vector<X_VECTOR>::load(x + Offset(pixels[p].offset + tap.offset + c), inside[p]);
 #pragma unroll
-      for (int j = 0; j < CHANNELS; ++j) weights[j] = Vector<X_VECTOR>::load(w + (Offset(j) * g.depth + k), j < channels);
+      for (int j = 0; j < CHANNELS; ++j)
+        weights[j] = Vector<X_VECTOR>::load(w + (Offset(j) * g.depth + k), j < channels);
 #pragma unroll
       for (int i = 0; i < X_VECTOR * PIXELS * CHANNELS; ++i) {
         const int e = i / (PIXELS * CHANNELS), p = i / CHANNELS % PIXELS, j = i % CHANNELS;

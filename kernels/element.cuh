@@ -68,7 +68,7 @@ inline Parts split_tf32(u32 bits) {
 
 // COUNT neighbouring elements, held in whole registers and moved by one instruction.
 template <int COUNT>
-struct alignas(COUNT* ELEMENT_BYTES < 4 ? 4 : COUNT* ELEMENT_BYTES) Vector {
+struct alignas(COUNT* ELEMENT_BYTES < 4 ? 4 : COUNT * ELEMENT_BYTES) Vector {
   static constexpr int BYTES = COUNT * ELEMENT_BYTES;
   u32 words[ceil_div(BYTES, 4)];
 
@@ -104,7 +104,7 @@ struct alignas(COUNT* ELEMENT_BYTES < 4 ? 4 : COUNT* ELEMENT_BYTES) Vector {
 
   // One predicated instruction. Written with `if`, a row of stores becomes a row of branches.
   void store_global(Element* to, bool wanted) const {
-#define STORE(TYPE, VALUE, ...)                                                                           \
+#define STORE(TYPE, VALUE, ...)                                                                          \
   asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p st.global." TYPE " [%0], " VALUE ";}" ::"l"(to), \
                "r"(int(wanted)), __VA_ARGS__)
     if constexpr (BYTES == 2) STORE("b16", "%2", "h"(short(words[0])));

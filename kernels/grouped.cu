@@ -1,19 +1,19 @@
 // Convolution of narrow groups on Hopper. Any rank, stride and dilation; f16, bf16 and tf32.
 //
-// Mapping. A bundle is the fewest whole groups whose inputs fill whole 32-byte steps and whose outputs are a multiple
-// of 8. A tile holds BUNDLES of them, and each is a product of its own: wgmma is only BUNDLE_OUT wide. ldmatrix gathers
-// a tap from the patch, so the input is read once whatever the stride. See tma_packed.cuh for the roles.
-// Where a bundle holds several groups its weights are block-diagonal, so a NaN or infinity can spread to the other
-// groups of its bundle, in its own sample.
+// Mapping. A bundle is a few whole groups, whose inputs are whole chunks and whose outputs are a multiple of 8. A tile
+// holds BUNDLES of them, and each is a product of its own: wgmma is only BUNDLE_OUT wide. ldmatrix gathers a tap from
+// the patch, so the input is read once whatever the stride. See tma_packed.cuh for the roles. A bundle's weights are
+// block-diagonal, and filled up with zeros to whole steps. So a NaN or infinity can spread to nearby groups, in its own
+// sample.
 //
-// Limits. Pointers and strides of x and y are multiples of 16 bytes.
+// Limits. The pointer and strides of x are multiples of 16 bytes.
 // Constants: BUNDLES, BUNDLE_GROUPS, GROUP_IN, GROUP_OUT, TAPS_DEEP, TAPS_HIGH, TAPS_WIDE, PIXEL_BYTES (in a patch),
 // W_VECTOR, PITCHES_BYTES, and the ones of the headers.
 
 #include "tma_packed.cuh"
 
 constexpr int BUNDLE_IN = BUNDLE_GROUPS * GROUP_IN, BUNDLE_OUT = BUNDLE_GROUPS * GROUP_OUT;
-constexpr int TAPS = TAPS_DEEP * TAPS_HIGH * TAPS_WIDE, BUNDLE_STEPS = BUNDLE_IN * ELEMENT_BYTES / 32;
+constexpr int TAPS = TAPS_DEEP * TAPS_HIGH * TAPS_WIDE, BUNDLE_STEPS = ceil_div(BUNDLE_IN * ELEMENT_BYTES, 32);
 constexpr int TAP_STEPS = BUNDLES * BUNDLE_STEPS, BATCH = ceil_div(6, TAP_STEPS);  // taps in registers at once
 static_assert(STEPS == TAPS * BUNDLE_STEPS && TILE_CHANNELS == BUNDLES * BUNDLE_OUT);
 
@@ -32,7 +32,8 @@ inline void add_taps(Sums& sums, u32 patch, u32 pixel, const Pitches& pitches) {
     for (int i = 0; i < BATCH * TAP_STEPS; ++i) {
       const int tap = first + i / TAP_STEPS, d = tap / TAPS_WIDE / TAPS_HIGH, h = tap / TAPS_WIDE % TAPS_HIGH;
       const u32 moved = pixel + (d * pitches.tap[0] + h * pitches.tap[1] + tap % TAPS_WIDE * pitches.tap[2]);
-      const u32 byte = i % TAP_STEPS * 32 + lane_index() / 16 * 16;
+      const u32 byte =
+          i % TAP_STEPS / BUNDLE_STEPS * BUNDLE_IN * ELEMENT_BYTES + i % BUNDLE_STEPS * 32 + lane_index() / 16 * 16;
       if (tap < TAPS) load_matrices(a[i / TAP_STEPS][i % TAP_STEPS], patch + swizzled<PIXEL_BYTES>(moved, byte));
     }
     begin_products();
@@ -50,9 +51,9 @@ inline void add_taps(Sums& sums, u32 patch, u32 pixel, const Pitches& pitches) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    grouped(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap y, const Element* w,
-            const Element* bias, const __grid_constant__ Tiles tiles, const __grid_constant__ Patches patches,
-            const __grid_constant__ Pitches pitches) {
+    grouped(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap y_map, const Element* w,
+            const Element* bias, Element* y, const __grid_constant__ Tiles tiles,
+            const __grid_constant__ Patches patches, const __grid_constant__ Pitches pitches) {
   const auto weights = [&](u32 channel, u32 chunk, bool wanted) {
     const int first = chunk % (2 * BUNDLE_STEPS) * PER_CHUNK - channel / GROUP_OUT % BUNDLE_GROUPS * GROUP_IN;
     const Element* from = w + (i64(channel) * TAPS + chunk / (2 * BUNDLE_STEPS)) * GROUP_IN + first;
@@ -77,5 +78,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if constexpr (128 % PIXEL_BYTES == 0) add_taps(sums, 0, patch / PIXEL_BYTES + pixel, pitches);
     if constexpr (128 % PIXEL_BYTES != 0) add_taps(sums, patch + pixel * PIXEL_BYTES, 0, pitches);
   };
-  stream_patches(x, y, bias, tiles, patches, weights, load, multiply);
+  stream_patches(x, y_map, bias, y, tiles, patches, weights, load, multiply);
 }

@@ -55,7 +55,8 @@ inline void sync_first_threads() {
 
 // Threads that have exited count as arrived.
 inline void sync_cluster() {
-  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+                   : "memory");
 }
 inline u32 address_in_block(u32 address, int rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
@@ -63,9 +64,10 @@ inline u32 address_in_block(u32 address, int rank) {
 }
 // Writes 16 bytes into a block of the cluster, and counts them on a barrier there.
 inline void send(u32 to, u32 barrier, const float* values) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
-               "r"(barrier), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
-               : "memory");
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
+      "r"(barrier), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
+      : "memory");
 }
 
 template <int COUNT>
@@ -89,11 +91,14 @@ struct Destination {
   if constexpr (MULTICAST) {                                                                                        \
     asm volatile("cp.async.bulk.tensor." DIMENSIONS ".shared::cluster.global" MODE                                  \
                  ".mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {" COORDINATES "}], [%2]" OFFSETS     \
-                 ", %3;" ::"r"(to.address), "l"(&map), "r"(to.barrier), "h"(to.blocks), __VA_ARGS__ : "memory");    \
+                 ", %3;" ::"r"(to.address),                                                                         \
+                 "l"(&map), "r"(to.barrier), "h"(to.blocks), __VA_ARGS__                                            \
+                 : "memory");                                                                                       \
   } else {                                                                                                          \
     asm volatile("cp.async.bulk.tensor." DIMENSIONS ".shared::cluster.global" MODE                                  \
                  ".mbarrier::complete_tx::bytes [%0], [%1, {" COORDINATES "}], [%2]" OFFSETS ";" ::"r"(to.address), \
-                 "l"(&map), "r"(to.barrier), "h"(to.blocks), __VA_ARGS__ : "memory");                               \
+                 "l"(&map), "r"(to.barrier), "h"(to.blocks), __VA_ARGS__                                            \
+                 : "memory");                                                                                       \
   }
 
 // Coordinates go innermost first.
@@ -107,11 +112,19 @@ inline void load_box(Destination to, const TensorMap& map, int a, int b, int c, 
 }
 // A run of pixels that starts at `at` in image `n`, each moved by `tap`. Both are (depth, height, width).
 template <int RANK, bool MULTICAST>
-inline void load_im2col(Destination to, const TensorMap& map, int channel, int n, const int (&at)[3], const int (&tap)[3]) {
-#define RUN "r"(channel), "r"(n), "r"(at[2]), "r"(at[1]), "r"(at[0]), "h"(short(tap[2])), "h"(short(tap[1])), "h"(short(tap[0]))
-  if constexpr (RANK == 1) { LOAD("3d", ".im2col", "%4, %6, %5", ", {%9}", RUN) }
-  if constexpr (RANK == 2) { LOAD("4d", ".im2col", "%4, %6, %7, %5", ", {%9, %10}", RUN) }
-  if constexpr (RANK == 3) { LOAD("5d", ".im2col", "%4, %6, %7, %8, %5", ", {%9, %10, %11}", RUN) }
+inline void load_im2col(Destination to, const TensorMap& map, int channel, int n, const int (&at)[3],
+                        const int (&tap)[3]) {
+#define RUN \
+  "r"(channel), "r"(n), "r"(at[2]), "r"(at[1]), "r"(at[0]), "h"(short(tap[2])), "h"(short(tap[1])), "h"(short(tap[0]))
+  if constexpr (RANK == 1) {
+    LOAD("3d", ".im2col", "%4, %6, %5", ", {%9}", RUN)
+  }
+  if constexpr (RANK == 2) {
+    LOAD("4d", ".im2col", "%4, %6, %7, %5", ", {%9, %10}", RUN)
+  }
+  if constexpr (RANK == 3) {
+    LOAD("5d", ".im2col", "%4, %6, %7, %8, %5", ", {%9, %10, %11}", RUN)
+  }
 #undef RUN
 }
 #undef LOAD
@@ -174,12 +187,12 @@ inline void pin(Sums& sums) {
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
-#define WGMMA(TYPES, A, FLAGS, ...)                                                                          \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, " WGMMA_INPUT_0 ", 0; wgmma.mma_async.sync.aligned." WGMMA_SHAPE \
-                   TYPES " " WGMMA_SUMS ", " A ", " WGMMA_INPUT_1 ", p, 1, 1" FLAGS ";}"                       \
-               : WGMMA_OUTPUTS                                                                               \
+#define WGMMA(TYPES, A, FLAGS, ...)                                                                                  \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, " WGMMA_INPUT_0 ", 0; wgmma.mma_async.sync.aligned." WGMMA_SHAPE TYPES \
+               " " WGMMA_SUMS ", " A ", " WGMMA_INPUT_1 ", p, 1, 1" FLAGS ";}"                                       \
+               : WGMMA_OUTPUTS                                                                                       \
                : "r"(int(accumulate)), "l"(b.descriptor()), __VA_ARGS__)
-#define WGMMA_OF_DTYPE(A, TRANSPOSES, ...)                                               \
+#define WGMMA_OF_DTYPE(A, TRANSPOSES, ...)                                             \
   if constexpr (DTYPE == F16) WGMMA("k16.f32.f16.f16", A, TRANSPOSES, __VA_ARGS__);    \
   if constexpr (DTYPE == BF16) WGMMA("k16.f32.bf16.bf16", A, TRANSPOSES, __VA_ARGS__); \
   if constexpr (!HALF) WGMMA("k8.f32.tf32.tf32", A, "", __VA_ARGS__)

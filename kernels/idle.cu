@@ -1,5 +1,5 @@
-// Does nothing, for as long as it is told to. With no time at all it measures a launch. Otherwise it reports the longest
-// stretch in which it did not run, which shows whether the GPU is being shared in time slices.
+// Does nothing, for as long as it is told to. With no time at all it measures a launch. Otherwise it reports the
+// longest stretch in which it did not run, which shows whether the GPU is being shared in time slices.
 
 #include "ptx.cuh"
 

@@ -25,7 +25,9 @@ struct Storage {
 static_assert(sizeof(Storage) == SHARED_BYTES && N_TILES % 2 == 0);
 
 // The channel of the tile that row `row` of the weight buffer holds.
-inline int channel_of(u32 row) { return row / (8 * JOINED) * 8 * JOINED + (row % 8 / 2 * JOINED + row / 8 % JOINED) * 2 + row % 2; }
+inline int channel_of(u32 row) {
+  return row / (8 * JOINED) * 8 * JOINED + (row % 8 / 2 * JOINED + row / 8 % JOINED) * 2 + row % 2;
+}
 
 struct Source {
   const Element* from;
@@ -47,7 +49,8 @@ inline void fill(char (&rows)[ROWS][PITCH], Sources source) {
     if constexpr (BYTES == 2) held[i] = Vector<X_VECTOR>::load(s.from, s.wanted);
   }
 #pragma unroll
-  for (int i = 0; i < (BYTES == 2 ? COUNT : 0); ++i) held[i].store(reinterpret_cast<Element*>(to + i * ROWS_AT_ONCE * PITCH));
+  for (int i = 0; i < (BYTES == 2 ? COUNT : 0); ++i)
+    held[i].store(reinterpret_cast<Element*>(to + i * ROWS_AT_ONCE * PITCH));
 }
 
 inline void load_operand(u32 (&to)[4], const char* row) {

@@ -53,6 +53,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   await_previous_kernel();
 
   ThreadSums sums = {};
-  add_product(sums, p.depth, left, right, [&](u32 first) { left.fetch(p.depth - first), right.fetch(p.depth - first); });
+  add_product(sums, p.depth, left, right,
+              [&](u32 first) { left.fetch(p.depth - first), right.fetch(p.depth - first); });
   store_tile(sums, c + (i64(batch) * p.rows + row) * p.columns + column, p.columns, p.rows - row, p.columns - column);
 }

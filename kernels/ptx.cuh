@@ -67,3 +67,14 @@ inline void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   if constexpr (DTYPE == TF32) MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
 #undef MMA
 }
+
+// The same over 16 bytes of depth, for the 16-bit types.
+inline void mma_half_depth(float (&d)[4], u32 a0, u32 a1, u32 b) {
+#define MMA(TYPES)                                                                                     \
+  asm("mma.sync.aligned.m16n8k8.row.col." TYPES " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                 \
+      : "r"(a0), "r"(a1), "r"(b))
+  if constexpr (DTYPE == F16) MMA("f32.f16.f16.f32");
+  if constexpr (DTYPE == BF16) MMA("f32.bf16.bf16.f32");
+#undef MMA
+}

@@ -30,10 +30,12 @@ extern "C" __global__ void reference(const Element* x, const Element* w, float* 
         const i64 h = oh * s.stride[1] - s.padding[1] + r * s.dilation[1];
         const i64 v = ow * s.stride[2] - s.padding[2] + q * s.dilation[2];
         if (d < 0 || d >= s.size[0] || h < 0 || h >= s.size[1] || v < 0 || v >= s.size[2]) continue;
-        const Element* inputs = x + (((n * s.size[0] + d) * s.size[1] + h) * s.size[2] + v) * s.in_channels + first_channel;
+        const Element* inputs =
+            x + (((n * s.size[0] + d) * s.size[1] + h) * s.size[2] + v) * s.in_channels + first_channel;
         const Element* weights = w + (((k * s.taps[0] + t) * s.taps[1] + r) * s.taps[2] + q) * channels;
 #pragma unroll 8
-        for (i64 c = 0; c < channels; ++c) sum += double(Vector<1>::load(inputs + c)[0]) * Vector<1>::load(weights + c)[0];
+        for (i64 c = 0; c < channels; ++c)
+          sum += double(Vector<1>::load(inputs + c)[0]) * Vector<1>::load(weights + c)[0];
       }
   result[i] = s.indices ? s.claimed[index] - sum : sum;
 }

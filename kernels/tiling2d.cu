@@ -38,7 +38,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     const Place tap = g.tap(k);
 #pragma unroll
     for (int i = 0; i < a.COUNT; ++i)
-      a.held[i] = Vector<X_VECTOR>::load(x + Offset(pixels[i].offset + tap.offset), k < g.depth & g.inside(pixels[i], tap));
+      a.held[i] =
+          Vector<X_VECTOR>::load(x + Offset(pixels[i].offset + tap.offset), k < g.depth & g.inside(pixels[i], tap));
 #pragma unroll
     for (int i = 0; i < b.COUNT; ++i)
       b.held[i] = Vector<X_VECTOR>::load(w + (Offset(b.line(i)) * g.depth + k), k < g.depth & b.line(i) < channels);

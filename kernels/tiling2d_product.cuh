@@ -21,7 +21,8 @@ using ThreadSums = float[THREAD_ROWS][THREAD_COLUMNS];
 
 // The tile's row and column of a thread's sum (i, j).
 inline int row_of(int i) {
-  const int down = threadIdx.x / 32 / (THREADS_ACROSS / LANES_ACROSS) * (32 / LANES_ACROSS) + lane_index() / LANES_ACROSS;
+  const int down =
+      threadIdx.x / 32 / (THREADS_ACROSS / LANES_ACROSS) * (32 / LANES_ACROSS) + lane_index() / LANES_ACROSS;
   return (i / 4 * THREADS_DOWN + down) * 4 + i % 4;
 }
 inline int column_of(int j) {
@@ -103,5 +104,6 @@ inline void store_tile(const ThreadSums& sums, Element* to, i64 pitch, i64 rows,
   for (int i = 0; i < THREAD_ROWS; ++i)
 #pragma unroll
     for (int j = 0; j < THREAD_COLUMNS; j += 4)
-      if (row_of(i) < rows) store_channels<4>(to + row_of(i) * pitch + column_of(j), sums[i] + j, columns - column_of(j));
+      if (row_of(i) < rows)
+        store_channels<4>(to + row_of(i) * pitch + column_of(j), sums[i] + j, columns - column_of(j));
 }

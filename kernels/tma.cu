@@ -4,7 +4,8 @@
 // the other way round, which suits channel counts that are no multiple of 64. The depth is walked in chunks of
 // K_STEPS x 32 bytes of channels. For each chunk, a tap is reached in one of two ways:
 //   reloaded  the x loader fetches the tile's pixels again, moved by the tap: as an im2col run or as a box
-//   shifted   the box was loaded with its halo, and the operand starts some rows further on (the swizzle goes by address)
+//   shifted   the box was loaded with its halo, and the operand starts some rows further on (the swizzle goes by
+//   address)
 // The host chooses the way for each axis. A "load" below is one chunk at one reloaded tap, and serves all shifted taps.
 //
 // Roles. One thread loads x, one loads w, one stores; the consumers multiply. See tma_pipeline.cuh for the barriers.
@@ -39,7 +40,8 @@ struct Share {
   u32 first_tile = blockIdx.x / PARTS, part = blockIdx.x % PARTS, first_load;
   int loads;
 
-  explicit Share(const Walk& walk) : first_load(walk.loads * part / PARTS), loads(walk.loads * (part + 1) / PARTS - first_load) {}
+  explicit Share(const Walk& walk)
+      : first_load(walk.loads * part / PARTS), loads(walk.loads * (part + 1) / PARTS - first_load) {}
 };
 
 // A chunk of channels at a reloaded tap.
@@ -78,11 +80,13 @@ inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk& walk, con
       const int moved[3] = {load.tap[0] * walk.dilation[0], load.tap[1] * walk.dilation[1],
                             load.tap[2] * walk.dilation[2]};
       if (!ring.claim(PIECES * walk.piece_bytes)) continue;
-      if constexpr (RUN_RANK > 0) load_im2col<RUN_RANK, XRing::MULTICAST>(ring.destination(), x, load.channel, flat, o.at, moved);
+      if constexpr (RUN_RANK > 0)
+        load_im2col<RUN_RANK, XRing::MULTICAST>(ring.destination(), x, load.channel, flat, o.at, moved);
 #pragma unroll
       for (int piece = 0; piece < (RUN_RANK > 0 ? 0 : PIECES); ++piece)
         load_box<XRing::MULTICAST>(ring.destination(piece * walk.piece_bytes), x, load.channel,
-                 o.at[2] + moved[2] + piece * walk.piece_width, o.n, o.at[1] + moved[1], o.at[0] + moved[0]);
+                                   o.at[2] + moved[2] + piece * walk.piece_width, o.n, o.at[1] + moved[1],
+                                   o.at[0] + moved[0]);
     }
   }
   ring.drain();
@@ -120,7 +124,8 @@ inline void multiply(TileSums& sums, u32 x, u32 w, int group, int group_pitch) {
     u32 a[K_STEPS][4];
 #pragma unroll
     for (int k = 0; k < K_STEPS; ++k) load_matrices(a[k], swizzled<ROW_BYTES>(row, 32 * k + lane_index() / 16 * 16));
-    add_split_product(sums[0], a, [&](int k, bool low) { return weights.plus_chunks(2 * k + low * W_PLANE_BYTES / 16); });
+    add_split_product(sums[0], a,
+                      [&](int k, bool low) { return weights.plus_chunks(2 * k + low * W_PLANE_BYTES / 16); });
   } else {
     const Operand pixels = Operand::at<ROW_BYTES>(x, group_pitch);
     const Operand a = PIXELS_ON_M ? pixels : weights, b = PIXELS_ON_M ? weights : pixels;
@@ -135,7 +140,8 @@ inline void multiply(TileSums& sums, u32 x, u32 w, int group, int group_pitch) {
   }
 }
 
-inline void consume(const Element* bias, Element* y, const Tiles& tiles, const Walk& walk, const Share& share, int warp) {
+inline void consume(const Element* bias, Element* y, const Tiles& tiles, const Walk& walk, const Share& share,
+                    int warp) {
   constexpr int SHIFTED = SHIFTED_HIGH * SHIFTED_WIDE;
   const int team = TEAMS > 1 ? warp / TEAM_WARPS : 0, group = GROUPS > 1 ? warp / 4 % GROUPS : 0;
   XRing x{walk.x_slots};
@@ -145,7 +151,8 @@ inline void consume(const Element* bias, Element* y, const Tiles& tiles, const W
   if (share.part > 0) bias = nullptr;
   await_previous_kernel();
 
-  for (u32 tile = share.first_tile + team * gridDim.x, round = 0; tile < tiles.count; tile += TEAMS * gridDim.x, ++round) {
+  for (u32 tile = share.first_tile + team * gridDim.x, round = 0; tile < tiles.count;
+       tile += TEAMS * gridDim.x, ++round) {
     const Origin origin = tiles.origin(tile);
     TileSums sums;
     start_at_bias(sums, bias, tiles, origin);
@@ -195,7 +202,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if (warp == STORER && STAGES_OUTPUT) prefetch_map(y_map);
   }
   init_barriers(warp, walk.x_slots.count.value, walk.w_slots.count.value);
-  PARTS * SHARERS > 1 ? sync_cluster() : __syncthreads();
+  PARTS* SHARERS > 1 ? sync_cluster() : __syncthreads();
 
   const Share share(walk);
   if (warp < CONSUMER_WARPS) {

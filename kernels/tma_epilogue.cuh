@@ -24,7 +24,8 @@ inline void start_at_bias(TileSums& sums, const Element* bias, const Tiles& tile
     // A thread's sums lie in two rows of each product, and in two columns of each fragment.
 #pragma unroll
     for (int i = 0; i < 2 * (PIXELS_ON_M ? FRAGMENTS : M_BLOCKS); ++i) {
-      const int row = first_row(i / 2) + i % 2 * 8 + lane_index() / 4, column = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+      const int row = first_row(i / 2) + i % 2 * 8 + lane_index() / 4,
+                column = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
       const int channel = origin.channel + (PIXELS_ON_M ? column : row);
       const float start = bias_at(bias, channel, channel < tiles.out_channels);
 #pragma unroll
@@ -47,10 +48,15 @@ struct Staging {
     return offset + channel / STAGE_CHANNELS * block_bytes + swizzled<STAGE_ROW>(column, byte);
   }
 
-  // Run by a team. The teams share the buffer, as they never store at once.
+  // A team writes the buffer between these two. The teams share it, as they never store at once.
+  static void await_vacant(int team, int round) {
+    OVERLAID ? sync_first_threads<TEAM_THREADS>() : await(barrier(VACANT + team), handover_parity(team, round));
+  }
+  static void hand_over() { fence_async_proxy(), arrive(barrier(STAGED)); }
+
   void fill(const TileSums& sums, int team, int round) const {
     const u32 lane = lane_index();
-    OVERLAID ? sync_first_threads<TEAM_THREADS>() : await(barrier(VACANT + team), handover_parity(team, round));
+    await_vacant(team, round);
 #pragma unroll
     for (int block = 0; block < M_BLOCKS; ++block)
 #pragma unroll
@@ -66,7 +72,8 @@ struct Staging {
             const u32 m = row + lane / 4 + 8 * half, n = lane % 4 * 2;
             const auto element = [](u32 to) { return reinterpret_cast<Element*>(shared_memory + to); };
             if constexpr (PIXELS_ON_M) {
-              Vector<2>::of(sum + 2 * half).store(element(at(m, 8 * j % STAGE_CHANNELS + n)) + 8 * j / STAGE_CHANNELS * (block_bytes / 4));
+              Vector<2>::of(sum + 2 * half)
+                  .store(element(at(m, 8 * j % STAGE_CHANNELS + n)) + 8 * j / STAGE_CHANNELS * (block_bytes / 4));
             } else {
               Vector<1>::of(sum + 2 * half).store(element(at(n, m)) + 8 * j * STAGE_CHANNELS);
               Vector<1>::of(sum + 2 * half + 1).store(element(at(n + 1, m)) + 8 * j * STAGE_CHANNELS);
@@ -74,8 +81,7 @@ struct Staging {
           }
         }
       }
-    fence_async_proxy();
-    arrive(barrier(STAGED));
+    hand_over();
   }
 
   // The storer's whole job. TMA drops what lies outside the output.
@@ -95,7 +101,8 @@ struct Staging {
 };
 
 // One warp's 16 x 8 fragment, from registers.
-inline void store_fragment(Element* y, const Tiles& tiles, const Origin& origin, int row, int column, const float* sum) {
+inline void store_fragment(Element* y, const Tiles& tiles, const Origin& origin, int row, int column,
+                           const float* sum) {
   const int g = lane_index() / 4, t = lane_index() % 4;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -111,7 +118,8 @@ inline void store_fragment(Element* y, const Tiles& tiles, const Origin& origin,
     } else {
       const int channel = origin.channel + row + 8 * half + g;
       const auto left = tiles.pixel(y, origin, column + 2 * t), right = tiles.pixel(y, origin, column + 2 * t + 1);
-      store_apart(sum + 2 * half, left.y + channel, channel < left.channels, right.y + channel, channel < right.channels);
+      store_apart(sum + 2 * half, left.y + channel, channel < left.channels, right.y + channel,
+                  channel < right.channels);
     }
   }
 }
@@ -125,7 +133,8 @@ inline void store_from_registers(const TileSums& sums, Element* y, const Tiles& 
 
 // Each block of the cluster holds the tile's sums over a part of the depth. Fragment f belongs to block f % PARTS,
 // which receives it from every block into its inbox, [f / PARTS][sender][thread], and adds in the order of the senders.
-inline void reduce_and_store(const TileSums& sums, int inbox, u32 part, Element* y, const Tiles& tiles, const Origin& origin) {
+inline void reduce_and_store(const TileSums& sums, int inbox, u32 part, Element* y, const Tiles& tiles,
+                             const Origin& origin) {
   constexpr int COUNT = M_BLOCKS * FRAGMENTS, BYTES = 16 * TEAM_THREADS;
   float4* mine = reinterpret_cast<float4*>(shared_memory + inbox) + threadIdx.x;
   const u32 owned = (COUNT - part + PARTS - 1) / PARTS;

@@ -3,23 +3,14 @@
 // fragments from the patch themselves, pixels on M, so a tap may lie anywhere in it.
 //
 // Roles. One thread loads patches, one stores; GROUPS warpgroups multiply. See tma_pipeline.cuh for the barriers.
-// Constants: STEPS (of 32 bytes of depth), WEIGHT_BYTES, THREADS, BLOCKS_PER_SM, PATCHES_BYTES.
+// Constants: STEPS (of 32 bytes of depth), WEIGHT_BYTES, THREADS, BLOCKS_PER_SM.
 #pragma once
 
-#include "tma_epilogue.cuh"
+#include "tma_patches.cuh"
 
 // Packed weights: [step][plane][channel][32 bytes], swizzled. f32 has two planes, for the high and low parts.
 constexpr int PLANE_BYTES = TILE_CHANNELS * 32, STEP_BYTES = (DTYPE == F32 ? 2 : 1) * PLANE_BYTES;
 static_assert(STEPS * STEP_BYTES == WEIGHT_BYTES && PIXELS_ON_M && TEAMS == 1 && M_BLOCKS <= 2);
-
-struct Patches {
-  Slots slots;
-  Staging staging;
-  int bytes, stride[3], padding[3];
-};
-static_assert(sizeof(Patches) == PATCHES_BYTES);
-
-using Chunk = Vector<PER_CHUNK>;
 
 inline Operand packed_weights(int step, bool low = false, int channel = 0) {
   const Operand first = Operand::at<32>(shared_address(shared_memory) + BARRIER_BYTES);
@@ -60,37 +51,24 @@ inline void pack_weights(int first_channel, int out_channels, Source source) {
 
 // A whole kernel, from its three parts:
 //   weights(channel, chunk, wanted)   see pack_weights
-//   load(ring, corner)                starts the load of the patch whose first input pixel is `corner`
+//   load(ring, corner)                see move_patches
 //   multiply(sums, row, patch)        adds the product of the 16 columns from `row` on that this warp holds
 template <class Weights, class Load, class Multiply>
-__forceinline__ void stream_patches(const TensorMap& x, const TensorMap& y, const Element* bias, const Tiles& tiles,
-                           const Patches& patches, Weights weights, Load load, Multiply multiply) {
-  const int warp = warp_index();
-  if (warp >= CONSUMER_WARPS && elect_one()) prefetch_map(warp == X_LOADER ? x : y);
-  init_barriers(warp, patches.slots.count.value, 0);
-  __syncthreads();
-  await_previous_kernel();
+__forceinline__ void stream_patches(const TensorMap& x, const TensorMap& y_map, const Element* bias, Element* y,
+                                    const Tiles& tiles, const Patches& patches, Weights weights, Load load,
+                                    Multiply multiply) {
+  const int warp = start_block(x, y_map, patches);
+  if (warp >= CONSUMER_WARPS) return move_patches(y_map, tiles, patches, warp, load);
 
+  pack_weights(tiles.origin(blockIdx.x).channel, tiles.out_channels, weights);
   XRing ring{patches.slots};
-  if (warp < CONSUMER_WARPS) {
-    pack_weights(tiles.origin(blockIdx.x).channel, tiles.out_channels, weights);
-    for (u32 tile = blockIdx.x, round = 0; tile < tiles.count; tile += gridDim.x, ++round, ring.advance()) {
-      TileSums sums;
-      start_at_bias(sums, bias, tiles, tiles.origin(tile));
-      ring.await_full();
-      multiply(sums[0], first_row(0), ring.address);  // too long a body for the compiler to unroll a loop over
-      if constexpr (M_BLOCKS == 2) multiply(sums[M_BLOCKS - 1], first_row(1), ring.address);
-      ring.release(ring.empty());
-      patches.staging.fill(sums, 0, round);
-    }
-  } else if (elect_one()) {
-    if (warp == STORER) return patches.staging.store_tiles(y, tiles);
-    for (u32 tile = blockIdx.x; tile < tiles.count; tile += gridDim.x, ring.advance()) {
-      Origin corner = tiles.origin(tile);
-#pragma unroll
-      for (int axis = 0; axis < 3; ++axis) corner.at[axis] = corner.at[axis] * patches.stride[axis] - patches.padding[axis];
-      ring.claim(patches.bytes);
-      load(ring, corner);
-    }
+  for (u32 tile = blockIdx.x, round = 0; tile < tiles.count; tile += gridDim.x, ++round, ring.advance()) {
+    TileSums sums;
+    start_at_bias(sums, bias, tiles, tiles.origin(tile));
+    ring.await_full();
+    multiply(sums[0], first_row(0), ring.address);  // too long a body for the compiler to unroll a loop over
+    if constexpr (M_BLOCKS == 2) multiply(sums[M_BLOCKS - 1], first_row(1), ring.address);
+    ring.release(ring.empty());
+    STAGES_OUTPUT ? patches.staging.fill(sums, 0, round) : store_from_registers(sums, y, tiles, tiles.origin(tile));
   }
 }

@@ -55,7 +55,8 @@ struct Tiles {
     const int across = pitch.peel(column), n = origin.n + images.peel(column);
     const int w = origin.at[2] + across, h = origin.at[1] + column;
     const bool exists = across < width & column < height & w < out_width & h < out_height & n < batch;
-    return {y + u32(((n * planes.value + origin.at[0]) * out_height + h) * out_width + w) * y_pitch, exists ? out_channels : 0};
+    return {y + u32(((n * planes.value + origin.at[0]) * out_height + h) * out_width + w) * y_pitch,
+            exists ? out_channels : 0};
   }
 };
 static_assert(sizeof(Tiles) == TILES_BYTES);
@@ -85,7 +86,8 @@ struct Slots {
 };
 
 // The block, or the cluster, synchronises after this. A warp sets up its barriers one after the other, some 50 cycles
-// each, and where the kernel before leaves no room to start early, all of that is waited for. So the warps share them out.
+// each, and where the kernel before leaves no room to start early, all of that is waited for. So the warps share them
+// out.
 inline void init_barriers(int warp, int x_slots, int w_slots) {
   constexpr int WARPS = THREADS / 32;
   if (!elect_one()) return;
@@ -99,7 +101,8 @@ inline void init_barriers(int warp, int x_slots, int w_slots) {
   if (warp == WARPS - 1) init_barrier(barrier(VACANT), 1), init_barrier(barrier(STAGED), TEAM_THREADS);
   if (warp == WARPS - 2 && PARTS > 1) init_barrier(barrier(RECEIVED), 1);
   if (warp == WARPS - 2 && TEAMS > 1) init_barrier(barrier(VACANT + 1), 1);
-  if (warp == WARPS - 3 && TEAMS > 1) init_barrier(barrier(TURN), TEAM_WARPS), init_barrier(barrier(TURN + 1), TEAM_WARPS);
+  if (warp == WARPS - 3 && TEAMS > 1)
+    init_barrier(barrier(TURN), TEAM_WARPS), init_barrier(barrier(TURN + 1), TEAM_WARPS);
   fence_async_proxy();
 }
 

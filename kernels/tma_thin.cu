@@ -4,7 +4,7 @@
 // Each filter row is packed to whole 16-byte chunks with zeros. Those zeros multiply neighbouring elements of the input
 // row, so a NaN or infinity can spread along its own row of its own sample. See tma_packed.cuh for the roles.
 //
-// Limits. No dilation along the width. Input rows and output pixels are multiples of 16 bytes.
+// Limits. No dilation along the width. Input rows are multiples of 16 bytes.
 // Constants: IN_CHANNELS, TAPS_DEEP, TAPS_HIGH, TAPS_WIDE, STRIDE_HIGH, STRIDE_WIDE, DILATION_DEEP, DILATION_HIGH,
 // TILE_WIDTH, PATCH_ROW, PATCH_HEIGHT, LEAD, SHIFT, ROW_CHUNKS, and the ones of the headers.
 
@@ -48,8 +48,9 @@ inline void add_steps(Sums& sums, int first, const Element* upper, const Element
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    tma_thin(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap y, const Element* w,
-             const Element* bias, const __grid_constant__ Tiles tiles, const __grid_constant__ Patches patches) {
+    tma_thin(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap y_map, const Element* w,
+             const Element* bias, Element* y, const __grid_constant__ Tiles tiles,
+             const __grid_constant__ Patches patches) {
   const auto weights = [&](u32 channel, u32 chunk, bool wanted) {
     const int start = chunk % ROW_CHUNKS * PER_CHUNK - SHIFT;
     const Element* from = w + i64(channel * FILTER_ROWS + chunk / ROW_CHUNKS) * RUN + start;
@@ -63,7 +64,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   };
   const auto multiply = [](Sums& sums, u32 row, u32 patch) __attribute__((always_inline)) {
     const auto run = [&](u32 column) {
-      const int start = column / TILE_WIDTH * STRIDE_HIGH * PATCH_ROW + column % TILE_WIDTH * PIXEL_PITCH + LEAD - SHIFT;
+      const int start =
+          column / TILE_WIDTH * STRIDE_HIGH * PATCH_ROW + column % TILE_WIDTH * PIXEL_PITCH + LEAD - SHIFT;
       return static_cast<const Element*>(__cvta_shared_to_generic(patch)) + start + lane_index() % 4 * PER_WORD;
     };
     const Element *upper = run(row + lane_index() / 4), *lower = run(row + lane_index() / 4 + 8);
@@ -72,5 +74,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     for (int first = 0; first < LAST; first += BATCH) add_steps<BATCH>(sums, first, upper, lower);
     add_steps<STEPS - LAST>(sums, LAST, upper, lower);
   };
-  stream_patches(x, y, bias, tiles, patches, weights, load, multiply);
+  stream_patches(x, y_map, bias, y, tiles, patches, weights, load, multiply);
 }

@@ -24,7 +24,8 @@ extern "C" __global__ void verify(const Element* y, const Element* bias, const C
   float worst = 0;
   u64 last_wrong = 0;
 #pragma unroll 4
-  for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x - c.guard; i < c.count + c.guard; i += gridDim.x * blockDim.x) {
+  for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x - c.guard; i < c.count + c.guard;
+       i += gridDim.x * blockDim.x) {
     const Vector<1> found = Vector<1>::load(y + i);
     float share = found.words[0] == Element(~0u) ? 0 : infinity;
     if (i >= 0 && i < c.count) {

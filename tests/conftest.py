@@ -26,3 +26,8 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason=str(error)))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--pairs", type=int, default=480, help="pairs of problem and candidate in the GPU property test")
+    parser.addoption("--seed", type=int, default=0, help="of the GPU property test")

@@ -20,10 +20,12 @@ def _channels(rng, kernel):
         return 1, rng.choice(rng.choice((aligned, aligned, odd))), rng.choice(rng.choice((aligned, aligned, odd)))
     if kernel == "tma_thin":
         return 1, rng.choice((1, 2, 3, 3, 3, 4, 5, 8, 12)), rng.choice(aligned)
+    if kernel == "depthwise_banded":
+        return (rng.choice(aligned), 1, 1)
     if kernel.startswith("depthwise"):
         return rng.choice(aligned + odd), 1, rng.choice((1, 1, 1, 2, 3, 4, 8))
     if kernel == "grouped":
-        width = rng.choice((1, 2, 3, 4, 4, 8, 8, 12, 16, 16, 24, 32))
+        width = rng.choice((1, 2, 3, 4, 4, 8, 8, 12, 16, 16, 24, 32, 56))
         return rng.choice((2, 4, 6, 8, 16)), width, rng.choice((width, width, 4, 8, 16))
     return rng.choice((1, 1, 1, 2, 3, 8)), rng.choice(aligned[:7] + odd), rng.choice(aligned + odd)
 
@@ -45,6 +47,8 @@ def draw_problem(rng, kernel):
             size, dilation, padding = [k * rng.randint(1, 5) + (rng.random() < 0.2) for k in taps], 1, [0] * rank
         elif shape < 0.5:
             stride = 1
+        if kernel == "depthwise_banded":
+            taps, stride, dilation = [rng.choice((3, 4, 5, 6, 7, 7, 9, 11)) for _ in size], 1, 1
         try:
             problem = Problem(
                 dtype=rng.choice(("f16", "f16", "bf16", "f32", "tf32")),

@@ -9,17 +9,30 @@ A kernel's module has the name of its .cu file, and gives:
     plan(case, config)          the launches
 """
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from convbench.algorithms import depthwise, depthwise_strip, direct, grouped, im2col, tiling2d, tma, tma_thin
+from convbench.algorithms import (
+    depthwise,
+    depthwise_banded,
+    depthwise_strip,
+    direct,
+    grouped,
+    im2col,
+    tiling2d,
+    tma,
+    tma_thin,
+)
 from convbench.algorithms.case import Case, Refusal, require
 from convbench.algorithms.launch import Plan
+from convbench.measurement import ALGORITHMS
 
 KERNELS: dict[str, ModuleType] = {
     module.__name__.rpartition(".")[2]: module
-    for module in (tma, tma_thin, im2col, tiling2d, direct, depthwise, depthwise_strip, grouped)
+    for module in (tma, tma_thin, im2col, tiling2d, direct, depthwise, depthwise_strip, depthwise_banded, grouped)
 }
 
 
@@ -74,6 +87,16 @@ def candidates(case: Case, algorithm: str) -> list[Candidate]:
                 reasons.append(str(refusal))
     require(found, reasons[0] if reasons else "no tile fits the registers and shared memory")
     return found
+
+
+def ranked(case: Case, algorithms: Iterable[str] = ALGORITHMS) -> dict[str, list[tuple[float, Candidate]]]:
+    """By kernel, (estimate, candidate) in order. Kernels are in the order of their best."""
+    kernels: dict[str, list[tuple[float, Candidate]]] = defaultdict(list)
+    for algorithm in algorithms:
+        with suppress(Refusal):
+            for candidate in candidates(case, algorithm):
+                kernels[candidate.kernel].append((candidate.estimate_us(case), candidate))
+    return {estimates[0][1].kernel: estimates for estimates in sorted(map(sorted, kernels.values()))}
 
 
 def offers(case: Case, candidate: Candidate) -> bool:

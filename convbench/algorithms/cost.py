@@ -4,7 +4,7 @@ from convbench.algorithms.case import Case, ceil_div
 from convbench.device import Device
 
 CYCLES_PER_US = 1750
-STARTUP_US = 1.9  # a dependent launch, one trip to memory and one back
+STARTUP_US = 1.5  # a dependent launch, one trip to memory and one back
 REGISTERS_PER_QUARTER = 512  # a lane's registers in each of an SM's four schedulers
 BLOCK_OVERHEAD_BYTES = 1024  # shared memory that the driver reserves for each block
 
@@ -26,8 +26,10 @@ def overlapped(a: float, b: float, sharpness: float = 4) -> float:
     return (a**sharpness + b**sharpness) ** (1 / sharpness)
 
 
-def grid_us(case: Case, blocks: int, resident: int, busy_cycles: float, latency_cycles: float) -> float:
+def grid_us(
+    case: Case, blocks: int, resident: int, busy_cycles: float, latency_cycles: float, memory_share: float = 1
+) -> float:
     """A grid whose blocks each keep their SM busy for `busy_cycles`, and would take `latency_cycles` more alone."""
     per_sm = ceil_div(blocks, case.device.sms)
     cycles = overlapped(per_sm * busy_cycles, ceil_div(per_sm, resident) * (busy_cycles + latency_cycles))
-    return STARTUP_US + overlapped(cycles / CYCLES_PER_US, case.memory_us)
+    return STARTUP_US + overlapped(cycles / CYCLES_PER_US, case.memory_us * memory_share)

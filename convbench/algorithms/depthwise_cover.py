@@ -6,11 +6,24 @@ from math import prod
 from typing import NamedTuple
 
 from convbench.algorithms.case import Case, ceil_div, require, round_up
-from convbench.algorithms.cost import grid_us, resident_blocks
+from convbench.algorithms.cost import grid_us, overlapped, resident_blocks
 from convbench.algorithms.geometry import Divisor, divisors, portable_plan
 from convbench.algorithms.launch import Plan
 
 MAX_SPAN = 64  # input columns of a thread: a bit each in a mask
+
+# Fitted to timings on an H100
+THREAD_INSTRUCTIONS = 3.9
+LOAD_INSTRUCTIONS = 3.5
+STORE_INSTRUCTIONS = 8.4
+WEIGHT_INSTRUCTIONS = 37.0
+INSTRUCTIONS_PER_CYCLE = 3.7
+CYCLES_PER_LINE = 1.16
+START_CYCLES = 64.0
+TRIP_CYCLES = 660.0
+MEMORY_SHARE = 1.02
+MEMORY_COST_OF_SHORT_RUNS = 0.058  # at 128 bytes
+MEMORY_COST_OF_HALOS = 0.0013
 
 
 class Config(NamedTuple):
@@ -94,17 +107,23 @@ class Cover:
     def resident(self) -> int:
         return resident_blocks(self.case.device, self.config.threads, min(255, self.registers), self.shared_bytes)
 
-    def estimate_us(self, products: int, rows_loaded: int, trips_to_memory: float) -> float:
+    def estimate_us(self, products: float, rows_loaded: int, trips_to_memory: float) -> float:
         """From one thread's counts."""
         case, c = self.case, self.config
         loads, stores = rows_loaded * self.in_columns, c.rows * c.columns
         converted = self.in_vector if case.element_bytes == 2 else 0
         staged = prod(case.taps) * c.lanes * c.vector / c.threads
-        instructions = products + loads * (3.5 + converted) + stores * (3 + c.vector) + 8 * staged + 130
-        run_lines = ceil_div(c.lanes * c.vector * case.element_bytes, 128)
-        lines = (loads + stores) * run_lines * max(1, 32 / c.lanes) + prod(case.taps) * c.vector
-        busy = ceil_div(c.threads, 32) * max(instructions / 3.4, lines * 1.5)
-        return grid_us(case, self.blocks, self.resident, busy, 600 + 500 * trips_to_memory)
+        accesses = loads * (LOAD_INSTRUCTIONS + converted) + stores * (STORE_INSTRUCTIONS + c.vector)
+        instructions = products + accesses + WEIGHT_INSTRUCTIONS * staged + THREAD_INSTRUCTIONS
+        run_bytes = c.lanes * c.vector * case.element_bytes
+        lines = (loads + stores) * ceil_div(run_bytes, 128) * max(1, 32 / c.lanes) + prod(case.taps) * c.vector
+        busy = ceil_div(c.threads, 32) * overlapped(instructions / INSTRUCTIONS_PER_CYCLE, lines * CYCLES_PER_LINE)
+        short_runs = 128 / run_bytes * (self.channel_blocks > 1)
+        halos = loads / (stores * prod(case.stride))
+        memory_share = MEMORY_SHARE + MEMORY_COST_OF_SHORT_RUNS * short_runs + MEMORY_COST_OF_HALOS * halos
+        return grid_us(
+            case, self.blocks, self.resident, busy, START_CYCLES + TRIP_CYCLES * trips_to_memory, memory_share
+        )
 
     def plan(self, kernel: str, **constants: int) -> Plan:
         case, c = self.case, self.config

@@ -14,6 +14,10 @@ ALGORITHM = "direct"
 THREADS = 128
 LOAD_REGISTERS = 30  # held for input rows on their way
 
+# Fitted to timings on an H100
+STEP_INSTRUCTIONS = 36.0
+TRIPS_PER_STEP = 1.7
+
 
 class _Shape(Cover):
     def __init__(self, case: Case, c: Config) -> None:
@@ -46,7 +50,9 @@ def candidates(case: Case) -> Iterator[Config]:
 def estimate_us(case: Case, c: Config) -> float:
     s = _Shape(case, c)
     steps = c.rows + (s.live - 1 if s.tiles[0] > 1 else 0)
-    return s.estimate_us(steps * (s.step_products + 20), steps * s.step_rows, steps / s.ahead / 2)
+    return s.estimate_us(
+        steps * (s.step_products + STEP_INSTRUCTIONS), steps * s.step_rows, steps / s.ahead * TRIPS_PER_STEP
+    )
 
 
 def plan(case: Case, c: Config) -> Plan:

@@ -8,15 +8,16 @@ from math import gcd, lcm, prod
 from typing import NamedTuple
 
 from convbench.algorithms.case import CHUNK_BYTES, Case, ceil_div, require
-from convbench.algorithms.launch import MAX_BOX, Plan, TensorMap, X
+from convbench.algorithms.launch import MAX_BOX, Plan
 from convbench.algorithms.tma_packed import Crew, Frame
-from convbench.algorithms.tma_pipeline import MAP_ELEMENTS, Tiling, even_extents, require_hopper, require_staging
+from convbench.algorithms.tma_patches import patch_map
+from convbench.algorithms.tma_pipeline import Tiling, even_extents, require_hopper, swizzle_of
 from convbench.problem import Axes
 
 ALGORITHM = "direct"
 MAX_TAPS = 27  # all are unrolled
 MAX_BUNDLE_BYTES = 256
-CREWS = tuple(Crew(*crew) for crew in ((1, 1, 2), (1, 1, 3), (2, 1, 1), (2, 1, 2), (3, 1, 1), (4, 1, 1)))
+CREWS = tuple(Crew(*crew) for crew in ((1, 1, 2), (1, 1, 3), (2, 1, 1), (2, 1, 2), (3, 1, 1), (3, 1, 2), (4, 1, 1)))
 
 
 class Config(NamedTuple):
@@ -34,8 +35,12 @@ class _Pitches(Structure):
 
 
 def _bundle_groups(case: Case) -> int:
-    step = 2 * case.per_chunk
-    return lcm(step // gcd(step, case.group_in), 8 // gcd(8, case.group_out))
+    """Whole 32-byte steps waste no product, but make wide bundles of groups that are 24 or 56 wide."""
+    whole_steps, whole_chunks = (
+        lcm(multiple // gcd(multiple, case.group_in), 8 // gcd(8, case.group_out))
+        for multiple in (2 * case.per_chunk, case.per_chunk)
+    )
+    return whole_steps if whole_steps * case.group_in * case.element_bytes <= 64 else whole_chunks
 
 
 class _Shape:
@@ -44,10 +49,11 @@ class _Shape:
     def __init__(self, case: Case, c: Config) -> None:
         groups = _bundle_groups(case)
         self.bundle_out, bundle_bytes = groups * case.group_out, groups * case.group_in * case.element_bytes
-        self.tap_steps = c.bundles * bundle_bytes // 32
-        # Where no swizzle has this span, one more chunk makes the pitch odd, which serves ldmatrix as well.
-        self.swizzled = self.tap_steps in (1, 2, 4)
-        self.pixel_bytes = 32 * self.tap_steps + (0 if self.swizzled else CHUNK_BYTES)
+        bundle_steps = ceil_div(bundle_bytes, 32)
+        self.tap_steps = c.bundles * bundle_steps
+        # Where no swizzle has this span, an odd number of chunks serves ldmatrix as well.
+        read_bytes = (c.bundles - 1) * bundle_bytes + 32 * bundle_steps
+        self.pixel_bytes = swizzle_of(read_bytes) or read_bytes | CHUNK_BYTES
         self.patch = (
             (c.width - 1) * case.stride[2] + case.reach[2],
             c.images,
@@ -59,7 +65,7 @@ class _Shape:
             Crew(c.groups, c.m_blocks, c.blocks),
             Tiling(case.problem.batch, case.out, c.width, c.images, c.height, c.width),
             c.bundles * self.bundle_out,
-            prod(case.taps) * bundle_bytes // 32,
+            prod(case.taps) * bundle_steps,
             prod(self.patch) * self.pixel_bytes,
             4 * ceil_div(6, self.tap_steps) * self.tap_steps + 4,
         )
@@ -71,7 +77,7 @@ def _conflicts(width: int) -> float:
 
 
 @lru_cache(maxsize=1024)
-def _boxes(batch: int, out: Axes, stride: Axes, reach: Axes, columns: int) -> list[Axes]:
+def _boxes(batch: int, out: Axes, stride: Axes, reach: Axes, columns: int) -> list[tuple[int, int, int]]:
     """The three boxes (width, images, height) that cover the output with the least to multiply and to load."""
 
     def cost(box: Axes) -> float:
@@ -96,7 +102,6 @@ def candidates(case: Case) -> Iterator[Config]:
     p, groups = case.problem, _bundle_groups(case)
     require_hopper(case)
     require(p.groups > 1 and p.dtype != "f32", "it is for groups on the tensor cores")
-    require_staging(case)
     require(case.x_vector() == case.per_chunk, "it needs pointers and strides that are multiples of 16 bytes")
     require(prod(case.taps) <= MAX_TAPS and max(case.reach) <= MAX_BOX, "the filter is too large")
     bundle_bytes = groups * max(case.group_in, case.group_out) * case.element_bytes
@@ -105,7 +110,7 @@ def candidates(case: Case) -> Iterator[Config]:
     bundle_counts = {even_extents(all_bundles, max(1, most // bundle_bytes))[-1] for most in (64, 128)}
     for bundles, crew in product(sorted(bundle_counts), CREWS):
         for box in _boxes(p.batch, case.out, case.stride, case.reach, crew.columns):
-            config = Config(bundles, *box, *crew)
+            config = Config._make((bundles, *box, *crew))
             if _Shape(case, config).frame.fits:
                 yield config
 
@@ -114,27 +119,17 @@ def estimate_us(case: Case, c: Config) -> float:
     s = _Shape(case, c)
     products = prod(case.taps) * s.tap_steps
     busy = products * max(s.bundle_out / 2, 16 * max(min(2, case.stride[2]), _conflicts(c.width)) + s.bundle_out / 4)
-    partial_lines = 1.08 if s.pixel_bytes < 128 and s.frame.channels < case.problem.out_channels else 1
-    return partial_lines * s.frame.estimate_us(busy, products * (28 + s.bundle_out / 2))
+    return s.frame.estimate_us(busy, products * (28 + s.bundle_out / 2))
 
 
 def plan(case: Case, c: Config) -> Plan:
-    s, p = _Shape(case, c), case.problem
+    s = _Shape(case, c)
     wide, images, high, _ = s.patch
-    x_strides = case.x_strides[2], case.x_batch_stride, case.x_strides[1], case.x_strides[0]
-    x_map = TensorMap(
-        X,
-        MAP_ELEMENTS[p.dtype],
-        (p.in_channels, case.size[2], p.batch, case.size[1], case.size[0]),
-        tuple(stride * case.element_bytes for stride in x_strides),
-        (s.pixel_bytes // case.element_bytes, *s.patch),
-        s.pixel_bytes if s.swizzled else 0,
-    )
     taps = case.dilation[0] * high * images * wide, case.dilation[1] * images * wide, case.dilation[2]
     pitches = _Pitches(taps, case.stride[1] * images * wide, wide, case.stride[2])
     launch = s.frame.launch(
         "grouped",
-        x_map,
+        patch_map(case, s.pixel_bytes, s.patch),
         s.bundle_out,
         pitches,
         BUNDLES=c.bundles,

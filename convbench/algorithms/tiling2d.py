@@ -12,6 +12,15 @@ from convbench.device import Device
 ALGORITHM = "tiling2d"
 MAX_VECTOR = 4
 
+# Fitted to timings on an H100
+PRODUCT_CYCLES = 1.0
+FACTOR_CYCLES = 0.9
+LOAD_CYCLES = 10.0
+STEP_CYCLES = 30.0
+START_CYCLES = 1500.0
+STEP_LATENCY_CYCLES = 300.0
+MEMORY_SHARE = 1.2
+
 
 class Config(NamedTuple):
     rows: int
@@ -39,10 +48,11 @@ class Config(NamedTuple):
 
     def cycles(self, depth: int, vector: int) -> tuple[float, float]:
         """How long a block keeps its SM busy, and how much longer it takes alone."""
-        per_depth = self.thread_rows * self.thread_columns + 0.9 * (self.thread_rows + self.thread_columns)
-        instructions = self.depth * per_depth + self.loads(vector) * (10 + 2 * vector) + 30
+        products, factors = self.thread_rows * self.thread_columns, self.thread_rows + self.thread_columns
+        step = self.depth * (products * PRODUCT_CYCLES + factors * FACTOR_CYCLES) + STEP_CYCLES
+        step += self.loads(vector) * (LOAD_CYCLES + 2 * vector)
         steps = ceil_div(depth, self.depth)
-        return steps * instructions * self.threads / 128, 1500 + steps * max(200, 800 - instructions)
+        return steps * step * self.threads / 128, START_CYCLES + steps * STEP_LATENCY_CYCLES
 
     def constants(self) -> dict[str, int]:
         return {
@@ -89,7 +99,7 @@ def candidates(case: Case) -> Iterator[Config]:
 
 def estimate_us(case: Case, c: Config) -> float:
     cycles = c.cycles(case.problem.depth, gather_vector(case, MAX_VECTOR))
-    return grid_us(case, _blocks(case, c), _resident(case, c), *cycles)
+    return grid_us(case, _blocks(case, c), _resident(case, c), *cycles, MEMORY_SHARE)
 
 
 def plan(case: Case, c: Config) -> Plan:

@@ -11,7 +11,6 @@ from convbench.algorithms.tma_pipeline import (
     BARRIER_BYTES,
     MAP_ELEMENTS,
     MAX_PARTS,
-    OPENING_BYTES,
     Slots,
     Staging,
     hopper_binary,
@@ -29,6 +28,7 @@ from convbench.algorithms.tma_shape import (
 __all__ = ["ALGORITHM", "Config", "candidates", "estimate_us", "plan"]
 
 ALGORITHM = "tma"
+OPENING_BYTES = 64 << 10
 
 
 class _Walk(Structure):
@@ -94,7 +94,10 @@ def _w_map(s: Shape) -> TensorMap:
 def _walk(s: Shape) -> _Walk:
     case, patch, row_bytes = s.view.case, s.patch, s.view.row_bytes
     w_offset = BARRIER_BYTES + s.x_slots * s.x_slot_bytes
-    opening_steps = ceil_div(OPENING_BYTES, s.w_bytes + s.x_bytes // s.shifted)
+    # With a halo the products set the pace, and what counts is how soon they start. Without one, the loads do.
+    opening_steps = (
+        ceil_div(OPENING_BYTES, s.w_bytes + s.x_bytes // s.shifted) if s.shifted > 1 else s.w_slots + s.x_slots
+    )
     return _Walk(
         x_slots=Slots(s.x_slots, BARRIER_BYTES, s.x_slot_bytes, ceil_div(opening_steps, s.shifted)),
         w_slots=Slots(s.w_slots, w_offset, s.w_slot_bytes, opening_steps),

@@ -1,19 +1,53 @@
-"""How long kernels/tma.cu takes, roughly and less roughly."""
+"""How long kernels/tma.cu takes, roughly and less roughly. The constants are fitted to timings on an H100."""
 
 from convbench.algorithms.case import ceil_div, round_up
-from convbench.algorithms.cost import CYCLES_PER_US, STARTUP_US, overlapped
+from convbench.algorithms.cost import CYCLES_PER_US, overlapped
 from convbench.algorithms.tma_shape import Patch, Shape, View, cluster_sms
 
-LOAD_BYTES_PER_CYCLE = 52  # from L2 into one SM
-STEP_CYCLES = 90  # the least that one turn of the main loop takes
+GPC_SMS = 16  # requests for one line from within a GPC are served together
+
+# The main loop
+STEP_CYCLES = 110.0  # the least that one turn takes
+NARROW_ROW_CYCLES = 2.41  # added to a wgmma whose operands have rows under 128 bytes
+SPLIT_STEP_CYCLES = 460.0  # in which an f32 warpgroup splits and adds, and starts no product
+LOAD_CYCLES_PER_ROW = 1.85  # from L2 into one SM
+LATENCY_CYCLES = 1700.0  # of a load, which the rings must cover
+L2_BYTES_PER_CYCLE = 6300.0
+UNSHARED = 0.11  # the part of the requests that could be served together, and is not
+OVERLAP = 4.0
+
+# The ends of a tile
+TILE_CYCLES = 170.0
+STAGE_CYCLES_PER_SUM = 1.43
+STORE_CYCLES_PER_SUM = 41.0
+HIDDEN_EPILOGUE = 0.4  # what remains of it, where another warpgroup multiplies meanwhile
+REDUCE_CYCLES_PER_OUTPUT = 0.29
+
+# The ends of the kernel
+RESTART_CYCLES = 500.0  # of a block that follows another on its SM
+START_US = 1.61
+CROWDED_US = 0.33  # where the next kernel has no room to start early
+CLUSTER_US = 0.12
+FIRST_CYCLES_PER_BYTE = 0.0033
+LAST_CYCLES_PER_BYTE = 0.026
+
+# Memory
+MEMORY_OVERLAP = 1.81
+MEMORY_SHARE = 0.9
+DEALT_MEMORY_SHARE = 0.88  # where blocks are dealt out as SMs come free
+MEMORY_COST_OF_LARGE_TILES = 0.057  # at 64 KiB of output
+MEMORY_COST_OF_PARTIAL_LINES = 0.033
 
 
-def _product_cycles(view: View, m_blocks: int, n: int) -> float:
-    """A step's wgmmas, bound by the tensor cores or by reading their operands from shared memory."""
-    return view.k_steps * m_blocks * (3 * max(n / 2, 20) if view.split else max(n / 2, 16 + n / 4))
+def _wgmma_cycles(view: View, n: int) -> float:
+    """Bound by the tensor cores, or by reading the operands from shared memory."""
+    if view.split:
+        return 3 * max(n / 2, 16)
+    return max(n / 2, 16 + n / 4 + NARROW_ROW_CYCLES * (view.row_bytes < 128))
 
 
 def rough_cycles(view: View, patch: Patch, channels: int, pixels_on_m: int, parts: int) -> float:
+    """For a tile, before anything else is chosen."""
     m, n = (patch.columns, channels) if pixels_on_m else (channels, round_up(patch.columns, 8))
     m_blocks, shifted = ceil_div(m, 64), patch.shifted_high * patch.shifted_wide
     steps = ceil_div(view.chunks * view.taps // shifted, parts) * shifted
@@ -21,22 +55,54 @@ def rough_cycles(view: View, patch: Patch, channels: int, pixels_on_m: int, part
     weight_rows = channels * (1 + view.split)
     if steps * weight_rows * view.row_bytes <= 150 << 10:
         weight_rows //= waves
-    load = (patch.rows / shifted + weight_rows) * view.row_bytes / LOAD_BYTES_PER_CYCLE
-    product = _product_cycles(view, m_blocks, n)
+    load = (patch.rows / shifted + weight_rows) * view.row_bytes / 56
+    product = view.k_steps * m_blocks * _wgmma_cycles(view, n)
     step = max(product, load, STEP_CYCLES) + 0.2 * min(product, load)
-    return waves * (steps * step + 150) + m_blocks * n * (4 if parts == 1 else 10) + (400 if parts > 1 else 0)
+    return waves * (steps * step + 100) + m_blocks * n * (6 if parts == 1 else 14) + (400 if parts > 1 else 0)
 
 
 def estimate_us(s: Shape) -> float:
-    view, c = s.view, s.config
-    case = view.case
-    per_sm = ceil_div(s.tiles * c.parts, cluster_sms(case.device.sms, c.parts))
-    products = s.steps * max(_product_cycles(view, s.m_blocks * c.groups, s.n), STEP_CYCLES)
-    load_bytes = s.block_loads * s.x_bytes + s.steps * s.w_bytes / (s.rounds if s.resident else 1)
-    main = overlapped(products, load_bytes / LOAD_BYTES_PER_CYCLE)
-    outputs = s.columns * c.channels
-    epilogue = (400 + outputs / 7) if c.parts > 1 else (200 + outputs / 40) if c.staged else outputs / 12
-    hidden = c.teams > 1 or c.blocks > 1
-    cycles = per_sm * (overlapped(main, epilogue / 2) if hidden else main + epilogue) + hidden * epilogue
-    cycles += outputs * case.element_bytes / 64 / c.parts
-    return view.sources.estimate_us + STARTUP_US + overlapped(cycles / CYCLES_PER_US, case.memory_us)
+    view, c, case = s.view, s.config, s.view.case
+    blocks, sms = s.grid * c.parts, cluster_sms(case.device.sms, c.parts * c.sharers)
+    together = min(c.blocks, ceil_div(blocks, sms))
+    per_sm = ceil_div(s.tiles * c.parts, sms)
+
+    own = view.k_steps * s.m_blocks * _wgmma_cycles(view, s.n)
+    alone = own + SPLIT_STEP_CYCLES if view.split else max(own, STEP_CYCLES)
+    products = s.steps * max(
+        own * c.groups, alone / (together * (c.teams if view.split and per_sm > 4 * s.steps else 1))
+    )
+
+    w_share = 1 / s.rounds if s.resident else 1
+    x_bytes, w_bytes = s.block_loads * s.x_bytes, s.steps * s.w_bytes * w_share
+    port = (x_bytes + w_bytes) / view.row_bytes * LOAD_CYCLES_PER_ROW * max(view.row_bytes, 64) / 128
+    x_trips = s.block_loads / (s.x_slots - 0.5) if s.x_slots < s.block_loads * s.rounds else 0
+    w_trips = s.steps / (s.w_slots - 1) if not s.resident and s.w_slots < s.steps * s.rounds else 0
+    latency = LATENCY_CYCLES * max(x_trips, w_trips) / together
+    x_served = min(1 / c.sharers, UNSHARED + max(1 / s.channel_tiles, s.patch.boxes / GPC_SMS))
+    w_served = min(1, UNSHARED + s.channel_tiles * c.parts / GPC_SMS)
+    l2 = s.tiles * c.parts / per_sm * (x_bytes * x_served + w_bytes * w_served) / L2_BYTES_PER_CYCLE
+    main = (products**OVERLAP + port**OVERLAP + latency**OVERLAP + l2**OVERLAP) ** (1 / OVERLAP)
+
+    outputs, output_bytes = s.columns * c.channels, s.columns * c.channels * case.element_bytes
+    if c.parts > 1:
+        epilogue = REDUCE_CYCLES_PER_OUTPUT * outputs
+    else:
+        epilogue = TILE_CYCLES + s.sums * (STAGE_CYCLES_PER_SUM if c.staged else STORE_CYCLES_PER_SUM)
+    if c.teams * together > 1:
+        cycles = (
+            per_sm * max(main + HIDDEN_EPILOGUE * epilogue, (main + epilogue) / (c.teams * together)) + epilogue / 2
+        )
+    else:
+        cycles = per_sm * (main + epilogue)
+
+    partial_lines = s.channel_tiles > 1 and c.channels * case.element_bytes % 128 > 0
+    memory_share = (
+        DEALT_MEMORY_SHARE if c.rounds else MEMORY_SHARE
+    ) + MEMORY_COST_OF_LARGE_TILES * output_bytes / 65536
+    memory_us = case.memory_us * (memory_share + MEMORY_COST_OF_PARTIAL_LINES * partial_lines)
+    ends = FIRST_CYCLES_PER_BYTE * (s.x_bytes + s.w_bytes) + LAST_CYCLES_PER_BYTE * output_bytes / c.parts
+    crowded = together * 2 * s.shared_bytes > case.device.shared_bytes
+    fixed_us = view.sources.estimate_us + START_US + CROWDED_US * crowded + CLUSTER_US * (c.parts * c.sharers > 1)
+    cycles += per_sm / s.rounds * RESTART_CYCLES * (c.rounds > 0)
+    return fixed_us + ends / CYCLES_PER_US + overlapped(cycles / CYCLES_PER_US, memory_us, MEMORY_OVERLAP)

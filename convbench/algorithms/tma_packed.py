@@ -1,25 +1,29 @@
-"""The host's side of tma_packed.cuh: shared memory and the grid of a kernel that packs its own weights."""
+"""The host's side of tma_packed.cuh: a kernel that packs its own weights."""
 
-from ctypes import Structure, c_int, sizeof
-from math import prod
 from typing import NamedTuple
 
-from convbench.algorithms.case import Case, ceil_div, round_up
-from convbench.algorithms.cost import CYCLES_PER_US, STARTUP_US, overlapped, resident_blocks, shared_budget_bytes
-from convbench.algorithms.launch import BIAS, Argument, Launch, TensorMap, W
-from convbench.algorithms.tma_pipeline import (
-    BARRIER_BYTES,
-    OPENING_BYTES,
-    SWIZZLE_REPEAT_BYTES,
-    Slots,
-    Staging,
-    Tiling,
-    hopper_binary,
-    stage_block_bytes,
-    stage_row_bytes,
-)
+from convbench.algorithms.case import Case, ceil_div
+from convbench.algorithms.cost import CYCLES_PER_US, overlapped, resident_blocks
+from convbench.algorithms.launch import BIAS, Argument, Launch, TensorMap, W, Y
+from convbench.algorithms.tma_patches import Stream
+from convbench.algorithms.tma_pipeline import Tiling
 
-MAX_SLOTS = 6
+# Fitted to timings on an H100
+START_US = 1.64
+BUSY_SHARE = 1.08  # of the cycles that a kernel counts for its products
+ALONE_SHARE = 0.97
+TILE_CYCLES = 240.0
+STAGE_CYCLES_PER_CHANNEL = 0.15
+STORE_CYCLES_PER_CHANNEL = 12.0
+LOAD_BYTES_PER_CYCLE = 24.0
+LATENCY_CYCLES = 2000.0
+PACK_CYCLES_PER_BYTE = 0.021
+PACK_CYCLES_PER_THREAD_BYTE = 22.0
+LAST_TILE_SHARE = 0.56
+MEMORY_SHARE = 1.0
+MEMORY_COST_OF_PARTIAL_LINES = 0.05
+MEMORY_COST_OF_HALOS = 0.087
+MEMORY_OVERLAP = 4.4
 
 
 class Crew(NamedTuple):
@@ -34,82 +38,49 @@ class Crew(NamedTuple):
         return 64 * self.groups * self.m_blocks
 
 
-class _Patches(Structure):
-    _fields_ = (("slots", Slots), ("staging", Staging), ("bytes", c_int), ("stride", c_int * 3), ("padding", c_int * 3))
-
-
-class Frame:
+class Frame(Stream):
     """`steps` counts 32 bytes of packed depth; `held_registers`, a thread's fragments on their way to wgmma."""
 
     def __init__(
         self, case: Case, crew: Crew, tiling: Tiling, channels: int, steps: int, patch_bytes: int, held_registers: int
     ) -> None:
-        self.case, self.crew, self.tiling = case, crew, tiling
-        self.channels, self.steps, self.patch_bytes = channels, steps, patch_bytes
+        self.crew, self.steps = crew, steps
         self.weight_bytes = steps * channels * 32 * (2 if case.problem.dtype == "f32" else 1)
-        self.stage_row_bytes = stage_row_bytes(case, channels)
-        self.stage_block_bytes = stage_block_bytes(self.stage_row_bytes, crew.columns)
-        self.staging_offset = round_up(BARRIER_BYTES + self.weight_bytes, SWIZZLE_REPEAT_BYTES)
-        stage_blocks = channels * case.element_bytes // self.stage_row_bytes
-        self.slots_offset = self.staging_offset + stage_blocks * self.stage_block_bytes
-        self.slot_bytes = round_up(patch_bytes, SWIZZLE_REPEAT_BYTES)
-
-        channel_tiles, boxes = ceil_div(case.problem.out_channels, channels), prod(tiling.counts)
-        blocks_a_channel_tile = min(boxes, max(1, case.device.sms * crew.blocks // channel_tiles))
-        self.grid, self.rounds = blocks_a_channel_tile * channel_tiles, ceil_div(boxes, blocks_a_channel_tile)
-        room = (shared_budget_bytes(case.device, crew.blocks) - self.slots_offset) // self.slot_bytes
-        self.slots = min(MAX_SLOTS, self.rounds, room)
+        super().__init__(case, tiling, channels, crew.columns, patch_bytes, self.weight_bytes, crew.blocks)
         self.threads = 128 * crew.groups + 64
-        self.registers = max(64, crew.m_blocks * channels // 2 + held_registers + 28)
+        self.registers = max(64, crew.m_blocks * channels // 2 + held_registers + (28 if self.staged else 44))
         most_blocks = resident_blocks(case.device, self.threads, self.registers)
-        self.fits = self.slots >= min(2, self.rounds) and self.registers <= 248 and most_blocks >= crew.blocks
+        self.fits &= self.registers <= 248 and most_blocks >= crew.blocks
 
     def estimate_us(self, busy_cycles: float, alone_cycles: float) -> float:
         """From the cycles that one 64-pixel product keeps the SM busy, and that it takes a warpgroup alone."""
         case, crew = self.case, self.crew
         output_bytes = crew.columns * self.channels * case.element_bytes
-        busy = crew.groups * crew.m_blocks * busy_cycles + output_bytes / 64 + self.patch_bytes / 128
-        alone = crew.m_blocks * (alone_cycles + 3 * self.channels) + 300
+        busy = BUSY_SHARE * crew.groups * crew.m_blocks * busy_cycles + output_bytes / 64 + self.patch_bytes / 128
+        epilogue = self.channels * (STAGE_CYCLES_PER_CHANNEL if self.staged else STORE_CYCLES_PER_CHANNEL)
+        alone = crew.m_blocks * (ALONE_SHARE * alone_cycles + epilogue) + TILE_CYCLES
         per_sm = ceil_div(self.grid, case.device.sms)
-        cycles = self.rounds * overlapped(per_sm * max(busy, self.patch_bytes / 45), alone)
-        ends = per_sm * self.weight_bytes / 32 + 6 * self.weight_bytes / self.threads + 0.5 * max(busy, alone)
-        return STARTUP_US + ends / CYCLES_PER_US + overlapped(cycles / CYCLES_PER_US, case.memory_us)
+        waiting = overlapped(alone, LATENCY_CYCLES / self.slots * (self.rounds > self.slots))
+        cycles = self.rounds * overlapped(per_sm * overlapped(busy, self.patch_bytes / LOAD_BYTES_PER_CYCLE), waiting)
+        packing = self.weight_bytes * (per_sm * PACK_CYCLES_PER_BYTE + PACK_CYCLES_PER_THREAD_BYTE / self.threads)
+        ends = packing + LAST_TILE_SHARE * max(busy, alone)
+        partial_lines = self.channels < case.problem.out_channels and self.channels * case.element_bytes % 128 > 0
+        loaded = self.grid * self.rounds * self.patch_bytes / case.problem.traffic_bytes
+        memory_share = MEMORY_SHARE + MEMORY_COST_OF_PARTIAL_LINES * partial_lines + MEMORY_COST_OF_HALOS * loaded
+        streaming_us = overlapped(cycles / CYCLES_PER_US, case.memory_us * memory_share, MEMORY_OVERLAP)
+        return START_US + ends / CYCLES_PER_US + streaming_us
 
     def launch(self, kernel: str, x_map: TensorMap, instruction_n: int, *extra: Argument, **constants: int) -> Launch:
-        case = self.case
-        patches = _Patches(
-            Slots(
-                self.slots,
-                self.slots_offset,
-                self.slot_bytes,
-                ceil_div(OPENING_BYTES, self.patch_bytes * self.crew.blocks),
-            ),
-            Staging(self.staging_offset, self.stage_block_bytes),
-            self.patch_bytes,
-            case.stride,
-            case.padding,
-        )
-        binary = hopper_binary(
+        binary = self.binary(
             kernel,
-            case,
-            self.channels,
             instruction_n,
-            PIXELS_ON_M=True,
-            **dict.fromkeys(("TEAMS", "SHARERS", "PARTS"), 1),
-            OVERLAID=False,
             GROUPS=self.crew.groups,
             M_BLOCKS=self.crew.m_blocks,
-            STAGE_ROW=self.stage_row_bytes,
             STEPS=self.steps,
             WEIGHT_BYTES=self.weight_bytes,
             THREADS=self.threads,
             BLOCKS_PER_SM=self.crew.blocks,
-            PATCHES_BYTES=sizeof(patches),
-            TAPS_DEEP=case.taps[0],
-            TAPS_HIGH=case.taps[1],
-            TAPS_WIDE=case.taps[2],
             **constants,
         )
-        y_map, tiles = self.tiling.y_map(case, self.stage_row_bytes), self.tiling.tiles(case, self.channels)
-        shared_bytes = self.slots_offset + self.slots * self.slot_bytes
-        return Launch(binary, self.grid, self.threads, shared_bytes, (x_map, y_map, W, BIAS, tiles, patches, *extra))
+        arguments = x_map, self.y_map(), W, BIAS, Y, *self.structures(), *extra
+        return Launch(binary, self.grid, self.threads, self.shared_bytes, arguments)

@@ -16,15 +16,12 @@ BARRIER_BYTES = 1024
 SWIZZLE_REPEAT_BYTES = 1024  # slots start on this boundary, where every swizzle pattern starts afresh
 MIN_SPLIT_DEPTH = 64
 MAP_ELEMENTS = {"f16": "u16", "bf16": "u16", "f32": "f32", "tf32": "tf32"}
-OPENING_BYTES = (
-    int(__import__("os").environ.get("LAB_OPEN", 64)) << 10
-)  # what a block asks for before its first load has arrived
 
 
 class Slots(Structure):
     _fields_ = (("count", Divisor), ("offset", c_int), ("bytes", c_int), ("opening", c_int))
 
-    def __init__(self, count: int, offset: int, slot_bytes: int, opening: int) -> None:
+    def __init__(self, count: int, offset: int, slot_bytes: int, opening: int = -1) -> None:
         super().__init__(Divisor(count), offset, slot_bytes, opening if opening < count else -1)
 
 
@@ -38,6 +35,11 @@ class Tiles(Structure):
         *((name, Divisor) for name in ("channel_tiles", "across", "down", "planes", "pitch", "images")),
         *((name, c_int) for name in ("count", "width", "height", "out_width", "out_height", "batch", "out_channels")),
     )
+
+
+def swizzle_of(row_bytes: int) -> int:
+    """The span that rows of this length are swizzled by, as hopper.cuh has it; 0 for none."""
+    return row_bytes if row_bytes in (32, 64, 128) else 0
 
 
 class Tiling(NamedTuple):
@@ -86,7 +88,7 @@ class Tiling(NamedTuple):
             (case.problem.out_channels, wide, self.batch, high, deep),
             tuple(pixel_bytes * pixels for pixels in (1, deep * high * wide, wide, high * wide)),
             (row_bytes // case.element_bytes, self.pitch, self.images, self.height, 1),
-            row_bytes if row_bytes in (32, 64, 128) else 0,
+            swizzle_of(row_bytes),
         )
 
 
@@ -108,10 +110,6 @@ def require_dense_on_hopper(case: Case) -> None:
 def can_stage(case: Case) -> bool:
     """Whether TMA can store the output."""
     return case.y_vector(case.problem.out_channels) == case.per_chunk
-
-
-def require_staging(case: Case) -> None:
-    require(can_stage(case), "TMA cannot store an output that is not aligned to 16 bytes")
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,7 @@
 """A configuration of kernels/tma.cu, and all that follows from it: tiles, loads, registers and shared memory."""
 
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -21,8 +21,10 @@ from convbench.algorithms.tma_pipeline import (
     stage_block_bytes,
     stage_row_bytes,
 )
+from convbench.device import H100
 
 PRODUCER_REGISTERS = 40
+H100_GPC_SMS = 18, 18, 16, 16, 16, 16, 16, 8  # as far as clusters of 3 and up can use them
 
 
 class Fetch(IntEnum):
@@ -48,6 +50,7 @@ class Config(NamedTuple):
     sharers: int  # blocks of a cluster that load their pixels once for all
     staged: int
     blocks: int  # that an SM has room for. Room that is left lets the next kernel start early
+    rounds: int  # the most tiles that a block takes; 0 for as many as leave the SMs one wave of blocks
 
 
 class Patch(NamedTuple):
@@ -140,9 +143,10 @@ def view_of(case: Case) -> View:
     return View(case)
 
 
+@cache
 def cluster_sms(sms: int, size: int) -> int:
-    """The SMs that clusters of this size reach: a cluster lies within one GPC, and GPCs differ in size."""
-    return sms if size <= 2 else max(1, sms * 10 // 11)
+    """The SMs that clusters of this size reach. A larger one must lie within a GPC."""
+    return sms if size <= 2 else max(1, sms * sum(gpc // size * size for gpc in H100_GPC_SMS) // H100.sms)
 
 
 def launch_registers(warpgroups: int, blocks: int) -> int:
@@ -170,7 +174,7 @@ class Shape:
         scattered = not (c.staged or c.parts > 1 or c.pixels_on_m)  # each fragment then has an address of its own
         self.registers = (
             self.sums
-            + (32 if c.staged and not view.split else 40)
+            + (32 if c.staged and not view.split and self.sums <= 64 else 40)
             + (self.sums + 12 * view.k_steps if view.split else scattered * self.n // 2)
         )
         # ptxas also wants one instruction's operands to fit the count that the kernel is launched with.
@@ -185,6 +189,8 @@ class Shape:
         self.channel_tiles = ceil_div(case.problem.out_channels, c.channels)
         self.tiles = self.channel_tiles * patch.boxes
         most_blocks = max(1, cluster_sms(device.sms, c.sharers) * c.blocks // c.sharers) * c.sharers
+        if c.rounds:
+            most_blocks = self.channel_tiles * ceil_div(patch.boxes, c.rounds)
         self.grid = self.tiles if c.parts > 1 else min(self.tiles, most_blocks)
         self.rounds = ceil_div(self.tiles, self.grid)
 

@@ -98,7 +98,7 @@ def _channel_tiles(view: View) -> Iterator[tuple[int, int]]:
         yield from (
             (tile, 0) for tile in (64, 128, 192, 256) if tile == 64 or round_up(channels, tile) < 1.2 * channels
         )
-    limits = (32, 64, 128) if view.split else (16, 32, 64, 128, 160, 256)
+    limits = (32, 64, 128) if view.split else (16, 32, 48, 64, 80, 96, 128, 160, 256)
     yield from ((tile, 1) for tile in sorted({even_channel_tile(channels, most) for most in limits}))
 
 
@@ -119,8 +119,9 @@ def _tiles(view: View) -> Iterator[Tile]:
                     picks.add((top, 1))
                 else:  # the smallest box that needs no more waves
                     picks.add((bisect_left(minus_counts, -(round_up(tiles, sms) // repeats)), 1))
-                parts = min(MAX_PARTS, cluster_sms(sms, 2) // tiles)
-                parts = parts if parts <= 2 else max(2, min(parts, cluster_sms(sms, parts) // tiles))
+                parts = next(
+                    (n for n in range(min(MAX_PARTS, sms // tiles), 1, -1) if n * tiles <= cluster_sms(sms, n)), 1
+                )
                 for each in {parts, max(2, parts // 2), 2} if parts > 1 else ():
                     fitting = bisect_left(minus_counts, -(cluster_sms(sms, each) // each // repeats))
                     picks.add((top if pixels_on_m else min(top, fitting), each))
@@ -142,9 +143,11 @@ def _variants(view: View, tile: Tile) -> Iterator[Shape]:
     tiles = patch.boxes * channel_tiles
     many = tiles > sms
     spread = m_blocks if view.split or m_blocks < 4 else 2
-    crews = [(spread, 1, 1), (spread, 1, 2)]  # groups, teams, blocks
+    crews = [(spread, 1, 1, 0), (spread, 1, 2, 0)]  # groups, teams, blocks, rounds
     if many:
-        crews += [(spread, 2, 1)] * (spread <= 2) + [(1, 2, 1)] * (spread > 1 and not view.split)
+        crews += [(spread, 2, 1, 0)] * (spread <= 2) + [(1, 2, 1, 0)] * (spread > 1 and not view.split)
+    if tiles > 8 * sms:  # the hardware then deals out the blocks as SMs come free
+        crews += [(spread, 1, 2, 2), (spread, 1, 2, 4)]
     staged = int(tile.parts == 1 and view.can_stage)
     # Sharing pays where x is a good part of a long stream of loads.
     x_rows = patch.rows // (patch.shifted_high * patch.shifted_wide)
@@ -152,9 +155,9 @@ def _variants(view: View, tile: Tile) -> Iterator[Shape]:
     clusters = [
         n for n in (2, 3, 4, 5) if shareable and channel_tiles % n == 0 and (n == 2 or tiles <= cluster_sms(sms, n))
     ]
-    for groups, teams, blocks in crews:
+    for groups, teams, blocks, rounds in crews:
         for sharers in [1, *clusters] if blocks == 1 else [1]:
-            shape = Shape(view, patch, Config(*box, groups, teams, tile.parts, sharers, staged, blocks))
+            shape = Shape(view, patch, Config(*box, groups, teams, tile.parts, sharers, staged, blocks, rounds))
             if not shape.fits:
                 break
             yield shape

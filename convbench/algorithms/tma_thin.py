@@ -9,7 +9,7 @@ from convbench.algorithms.case import Case, ceil_div, require, round_up
 from convbench.algorithms.launch import MAX_BOX, Plan, TensorMap, X
 from convbench.algorithms.repack import Rows, Sources
 from convbench.algorithms.tma_packed import Crew, Frame
-from convbench.algorithms.tma_pipeline import Tiling, even_channel_tile, require_dense_on_hopper, require_staging
+from convbench.algorithms.tma_pipeline import Tiling, even_channel_tile, require_dense_on_hopper
 
 ALGORITHM = "tma"
 MAX_CHANNELS = 16
@@ -66,7 +66,6 @@ def candidates(case: Case) -> Iterator[Config]:
     require(case.x_strides[2] in (0, case.group_in), "it needs the pixels of a row to be contiguous")
     row_reach = case.size[2] + case.padding[2] + case.problem.padding_end[-1] + MAX_BOX * case.stride[2]
     require(row_reach * case.group_in < 2**31, "it counts a row's elements in 31 bits")
-    require_staging(case)
     require(_Filter(case).steps <= MAX_STEPS // (2 if case.problem.dtype == "f32" else 1), "the filter is too large")
     _, high, wide = case.out
     channel_tiles = sorted({even_channel_tile(case.problem.out_channels, most) for most in (64, 128, 192)})

@@ -1,12 +1,10 @@
 """From a problem to a job: prune the candidates by their estimates, and compile the rest side by side."""
 
 import os
-from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import lru_cache
 
-from convbench.algorithms import Candidate, candidates
+from convbench.algorithms import Candidate, ranked
 from convbench.algorithms.case import Case, Refusal
 from convbench.algorithms.launch import Binary
 from convbench.bench.job import Entrant, Job, Label, Options, Result
@@ -23,17 +21,12 @@ TOO_SLOW_US, TOO_SLOW_RATIO = 250_000, 10
 
 def shortlist(case: Case, algorithms: tuple[str, ...]) -> list[tuple[float, Candidate]]:
     """(estimate, candidate), each kernel's best first."""
-    kernels: dict[str, list[tuple[float, Candidate]]] = defaultdict(list)
-    for algorithm in algorithms:
-        with suppress(Refusal):
-            for candidate in candidates(case, algorithm):
-                kernels[candidate.kernel].append((candidate.estimate_us(case), candidate))
-    ranked = sorted(sorted(estimates) for estimates in kernels.values())
+    kernels = list(ranked(case, algorithms).values())
     chosen: list[tuple[float, Candidate]] = []
-    for estimates in ranked:
+    for estimates in kernels:
         best_us, best = estimates[0]
         represented = any(candidate.algorithm == best.algorithm for _, candidate in chosen)
-        quotas = (quota for behind, quota in QUOTAS if best_us <= behind * ranked[0][0][0])
+        quotas = (quota for behind, quota in QUOTAS if best_us <= behind * kernels[0][0][0])
         chosen += estimates if case.exhaustive else estimates[: next(quotas, 0 if represented else LEAST_QUOTA)]
     return chosen
 

@@ -21,8 +21,11 @@ START_PATIENCE_S = 120
 
 class WorkerLost(Exception):
     def __init__(self, status: Status, cause: str) -> None:
-        super().__init__(cause)
-        self.status = status
+        super().__init__(status, cause)
+        self.status, self.cause = status, cause
+
+    def __str__(self) -> str:
+        return self.cause
 
 
 class Worker:

@@ -18,6 +18,7 @@ from convbench.cuda.driver import check, describe, driver_version, entered, load
 MAP_TYPES = {"u16": "UINT16", "f32": "FLOAT32", "tf32": "TFLOAT32", "u64": "UINT64"}
 ANY_ADDRESS = 1 << 20  # a map is encoded at this one, and is given the real one at each call
 SMALL_TENSOR_BYTES = 128 << 10
+UNKNOWN = (-1,) * len(Tensors._fields)
 
 _functions: dict[tuple[int, Binary], Any] = {}
 
@@ -89,8 +90,7 @@ class Launcher:
     ) -> None:
         self.workspace_bytes, self._ordinal = plan.workspace_bytes, ordinal
         self._context = int(primary_context(ordinal))
-        self._lock = threading.Lock()
-        self._addresses: tuple[int, ...] = (-1,) * len(Tensors._fields)
+        self._lock, self._addresses, self._stream = threading.Lock(), UNKNOWN, 0
         for binary in (launch.binary for launch in plan.launches):
             if (ordinal, binary) not in _functions:
                 _functions[ordinal, binary] = load_function(ordinal, build(binary), binary.kernel)
@@ -106,15 +106,22 @@ class Launcher:
             with entered(self._ordinal):
                 return self(addresses, stream)
         with self._lock:
-            before, self._addresses = self._addresses, (-1,) * len(addresses)  # until all of them are written
+            if addresses != self._addresses or stream != self._stream:
+                self._aim(addresses, stream)
             for launch in self._launches:
-                if addresses != before:
-                    for cell, tensor, offset in launch.pointers:
-                        cell.value = addresses[tensor] + offset
-                    for encoded, tensor, offset in launch.maps:
-                        if addresses[tensor] != before[tensor]:
-                            check(cu.cuTensorMapReplaceAddress(encoded, addresses[tensor] + offset))
-                launch.config.hStream = stream
-                check(cu.cuLaunchKernelEx(launch.config, launch.function, launch.arguments, 0))
-            self._addresses = addresses
+                result = cu.cuLaunchKernelEx(launch.config, launch.function, launch.arguments, 0)
+                if result[0]:
+                    check(result)
         return None
+
+    def _aim(self, addresses: tuple[int, ...], stream: int) -> None:
+        before, self._addresses = self._addresses, UNKNOWN  # until all of them are written
+        for launch in self._launches:
+            for cell, tensor, offset in launch.pointers:
+                cell.value = addresses[tensor] + offset
+            for encoded, tensor, offset in launch.maps:
+                if addresses[tensor] != before[tensor]:
+                    check(cu.cuTensorMapReplaceAddress(encoded, addresses[tensor] + offset))
+            if stream != self._stream or before is UNKNOWN:
+                launch.config.hStream = stream
+        self._addresses, self._stream = addresses, stream

@@ -48,9 +48,9 @@ def conv(
         raise arrays.unreadable(error, x=x, w=w, bias=bias, out=out) from error
     options = stride, padding, padding_end, dilation, groups, tf32
     try:
-        call = _prepared(arrays, x_is, w_is, bias_is, out_is, options)
+        call = prepared_call(arrays, x_is, w_is, bias_is, out_is, options)
     except TypeError:  # a list or an array among the options
-        call = _prepared(arrays, x_is, w_is, bias_is, out_is, tuple(map(_hashable, OPTIONS, options)))
+        call = prepared_call(arrays, x_is, w_is, bias_is, out_is, tuple(map(_hashable, OPTIONS, options)))
     return call.run(x, w, bias, out, [x_address, w_address, bias_address, out_address, 0])
 
 
@@ -108,7 +108,7 @@ def _placement(x: View, w: View, bias: View | None, y: View) -> tuple[Layout, di
 
 
 @lru_cache(maxsize=CALLS_KEPT)
-def _prepared(
+def prepared_call(
     arrays: Arrays,
     x_is: Signature,
     w_is: Signature,
@@ -135,4 +135,4 @@ def _prepared(
     return call
 
 
-tables.on_change.append(_prepared.cache_clear)
+tables.on_change.append(prepared_call.cache_clear)

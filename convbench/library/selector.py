@@ -1,14 +1,12 @@
 """Choosing a candidate without timing any: from a table's entry, else by estimates that near entries correct."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from math import exp, log
 from os import PathLike
 
-from convbench.algorithms import Candidate, candidates, offers
+from convbench.algorithms import Candidate, offers, ranked
 from convbench.algorithms.case import Case, Layout, Refusal
 from convbench.algorithms.launch import Plan
 from convbench.cuda.driver import present_device
@@ -17,7 +15,6 @@ from convbench.errors import InputError
 from convbench.library import tables
 from convbench.library.neighbours import Index, index_of
 from convbench.library.table import Table, read_table
-from convbench.measurement import ALGORITHMS
 from convbench.problem import Problem
 
 FEW = 3  # of each kernel's candidates, before the rest of any kernel's
@@ -73,16 +70,10 @@ def _tuned(case: Case, index: Index) -> Iterator[Selection]:
 
 
 def _estimated(case: Case, index: Index) -> Iterator[Selection]:
-    kernels: dict[str, list[tuple[float, Candidate]]] = defaultdict(list)
-    for algorithm in ALGORITHMS:
-        with suppress(Refusal):
-            for candidate in candidates(case, algorithm):
-                kernels[candidate.kernel].append((candidate.estimate_us(case), candidate))
+    kernels = ranked(case)
     nearest = index.nearest(case.problem)
     near = [(distance, tuned.ratios) for distance, tuned in nearest]
     factors = {kernel: correction(kernel, near) for kernel in kernels}
-    for estimates in kernels.values():
-        estimates.sort()
     for part in (slice(FEW), slice(FEW, None)):
         corrected = ((us * factors[kernel], each) for kernel in kernels for us, each in kernels[kernel][part])
         for estimate_us, candidate in sorted(corrected):

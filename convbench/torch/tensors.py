@@ -7,7 +7,7 @@ import torch
 from convbench.algorithms.case import dense_strides
 from convbench.library.arrays import Array, Signature, TorchArrays
 from convbench.library.call import Call
-from convbench.library.conv import _prepared
+from convbench.library.conv import prepared_call
 from convbench.library.views import View
 from convbench.problem import Axes
 
@@ -39,7 +39,7 @@ ARRAYS = ChannelsFirstArrays(torch)
 def prepare(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...]) -> Call:
     """The library's call for tensors that lie as these do. `options` are those of `convbench.conv`, in order."""
     x_is, w_is, bias_is, y_is = (None if each is None else ARRAYS.look(each)[1] for each in (x, w, bias, y))
-    return _prepared(ARRAYS, x_is, w_is, bias_is, y_is, options)
+    return prepared_call(ARRAYS, x_is, w_is, bias_is, y_is, options)
 
 
 def run(call: Call, x: Any, w: Any, bias: Any, y: Any) -> Any:

@@ -1,0 +1,106 @@
+"""What convbench loses by not timing everything. Needs a GPU.
+
+    python benchmarks/choices.py selector results/h100/*.csv
+    python benchmarks/choices.py pruning configs/resnet.yaml --every 8
+
+Both race a choice against the best, in one process under the sweep's timer, and print the ratio of their times.
+"""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from statistics import geometric_mean
+
+import click
+import cupy as cp
+
+from convbench.algorithms import Candidate
+from convbench.algorithms.case import Case
+from convbench.analysis.ranking import rank
+from convbench.analysis.summary import summarise
+from convbench.bench.buffers import Buffers
+from convbench.bench.search import FINALISTS, ROUNDS
+from convbench.bench.shortlist import shortlist
+from convbench.bench.timer import Timer, Timing
+from convbench.cuda import compiler
+from convbench.cuda.driver import describe
+from convbench.cuda.launcher import Launcher
+from convbench.formats.results import read_results
+from convbench.formats.sweep_file import read_sweeps
+from convbench.library.selector import select
+from convbench.measurement import ALGORITHMS
+
+Contest = tuple[Case, Sequence[Candidate], Sequence[Candidate]]  # those chosen, and those that hold the best
+
+
+def builds(case: Case, candidate: Candidate) -> bool:
+    with suppress(compiler.SpillError):
+        return all(compiler.build(launch.binary) for launch in candidate.plan(case).launches)
+    return False
+
+
+def loss(case: Case, chosen: Sequence[Candidate], others: Sequence[Candidate]) -> float:
+    """The time of the best chosen candidate over that of the best of all."""
+    plans = {candidate: candidate.plan(case) for candidate in (*chosen, *others)}
+    buffers = Buffers(case, "cold", max(plan.workspace_bytes for plan in plans.values()))
+    timer = Timer(case, buffers, "cold", dependent_launch=True)
+    launchers = {candidate: Launcher(plan, 0) for candidate, plan in plans.items()}
+    screened = {candidate: timer.screen(launcher) for candidate, launcher in launchers.items()}
+    finalists = list({each for side in (chosen, others) for each in sorted(side, key=screened.get)[:FINALISTS]})
+    replays = timer.replay([timer.rotation(launchers[candidate]) for candidate in finalists], 1 + ROUNDS)
+    times = {candidate: Timing.of(each[1:]).time_us for candidate, each in zip(finalists, replays, strict=True)}
+    return min(time for candidate, time in times.items() if candidate in chosen) / min(times.values())
+
+
+def report(contests: Iterable[Contest]) -> None:
+    def built(contest: Contest) -> Contest:
+        case, *sides = contest
+        return case, *([each for each in side if builds(case, each)] for side in sides)
+
+    losses = {}
+    with ThreadPoolExecutor() as pool, cp.cuda.Stream(non_blocking=True):
+        for case, chosen, others in pool.map(built, contests):
+            losses[case.problem] = loss(case, chosen, others)
+    for problem in sorted(losses, key=losses.get)[-8:]:
+        print(f"{losses[problem]:.3f}  {problem.summary}")
+    print(f"{geometric_mean(losses.values()):.3f}  geometric mean of {len(losses)} problems")
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command()
+@click.argument("files", nargs=-1, required=True, type=Path)
+def selector(files: Sequence[Path]) -> None:
+    """Leave out one results file at a time, and every shape in it; select for its problems from the rest."""
+    device, contests = describe(0), []
+    models = [read_results(file) for file in files]
+    for rows in models:
+        unseen = {row.problem.summary.partition(" ")[2].removesuffix(" bias") for row in rows}
+        seen = (row for other in models for row in other if row.problem.summary.partition(" ")[2] not in unseen)
+        table = rank(seen).table
+        for outcome in summarise(rows):
+            choice = select(outcome.problem, device, table)
+            assert choice.source != "exact"
+            contests.append((Case(outcome.problem, device), [choice.candidate], [Candidate.parse(outcome.winner.config)]))
+    report(contests)
+
+
+@main.command()
+@click.argument("files", nargs=-1, required=True, type=Path)
+@click.option("--every", default=1, help="Take every n-th problem.")
+def pruning(files: Sequence[Path], every: int) -> None:
+    """The sweep's shortlist against every candidate."""
+    contests = []
+    for problem in read_sweeps(files)[::every]:
+        cases = Case(problem, describe(0)), Case(problem, describe(0), exhaustive=True)
+        pruned, everything = ([candidate for _, candidate in shortlist(case, ALGORITHMS)] for case in cases)
+        contests.append((cases[0], pruned, everything))
+    report(contests)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Measures results/h100/ again on an H100, a file a stock config, and exports the shipped table from it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+for config in configs/*.yaml; do
+  name=$(basename "$config" .yaml)
+  [ "$name" = hard_cases ] || convbench sweep "$config" -o "results/h100/$name.csv"
+done
+convbench tune results/h100/*.csv --export convbench/library/h100.json

@@ -1,0 +1,43 @@
+// The producers of the Hopper kernels that load one patch of the input a tile, and take their weights themselves.
+// Constants: STAGES_OUTPUT, PATCHES_BYTES.
+#pragma once
+
+#include "tma_epilogue.cuh"
+
+using Chunk = Vector<PER_CHUNK>;
+
+struct Patches {
+  Slots slots;
+  Staging staging;
+  int bytes, stride[3], padding[3];
+};
+static_assert(sizeof(Patches) == PATCHES_BYTES);
+
+// Run by the whole block. Gives the warp's index.
+inline int start_block(const TensorMap& x, const TensorMap& y_map, const Patches& patches) {
+  const int warp = warp_index();
+  if ((warp == X_LOADER || (warp == STORER && STAGES_OUTPUT)) && elect_one())
+    prefetch_map(warp == X_LOADER ? x : y_map);
+  init_barriers(warp, patches.slots.count.value, 0);
+  __syncthreads();
+  await_previous_kernel();
+  return warp;
+}
+
+// Run by the warps that do not multiply. `load(ring, corner)` starts the load of the patch whose first pixel is
+// `corner`.
+template <class Load>
+inline void move_patches(const TensorMap& y_map, const Tiles& tiles, const Patches& patches, int warp, Load load) {
+  if (!elect_one()) return;
+  if (warp == STORER && STAGES_OUTPUT) patches.staging.store_tiles(y_map, tiles);
+  if (warp != X_LOADER) return;
+  XRing ring{patches.slots};
+  for (u32 tile = blockIdx.x; tile < tiles.count; tile += gridDim.x, ring.advance()) {
+    Origin corner = tiles.origin(tile);
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis)
+      corner.at[axis] = corner.at[axis] * patches.stride[axis] - patches.padding[axis];
+    ring.claim(patches.bytes);
+    load(ring, corner);
+  }
+}

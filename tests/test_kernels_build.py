@@ -1,0 +1,135 @@
+"""Every kernel compiles cleanly, and every candidate has a launch that the hardware takes. Needs no GPU."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from draws import draw_pairs
+from on_gpu import build_all
+
+from convbench import Problem, select
+from convbench.algorithms import KERNELS, Candidate, candidates, matmul, offers, ranked
+from convbench.algorithms.case import Case, Refusal
+from convbench.algorithms.launch import Binary
+from convbench.bench.bounds import bound
+from convbench.bench.instruments import idle_plan, reference_plan, verify_plan
+from convbench.cuda import compiler
+from convbench.device import H100, KNOWN_DEVICES
+from convbench.formats.sweep_file import STOCK_CONFIGS, read_sweep, read_sweeps
+from convbench.measurement import ALGORITHMS
+
+DEVICES = [KNOWN_DEVICES[name] for name in ("a100", "rtx4090", "h100", "rtx5090")]
+LAYERS = [
+    {"in_channels": 3, "out_channels": 64, "size": [224, 224], "kernel": 7, "stride": 2, "padding": 3, "bias": True},
+    {"in_channels": 128, "out_channels": 128, "size": [8, 28, 28], "kernel": 3, "padding": 1},
+    {"in_channels": 45, "out_channels": 21, "size": [1000], "kernel": 5, "dilation": 3},
+    {"in_channels": 96, "out_channels": 96, "size": [56, 56], "kernel": 5, "padding": 2, "groups": 96},
+    {"in_channels": 128, "out_channels": 128, "size": [56, 56], "kernel": 3, "padding": 1, "groups": 32},
+]
+
+
+def stock_problems():
+    return read_sweeps(sorted(STOCK_CONFIGS.glob("*.yaml")))
+
+
+def spilling(pairs):
+    clean = build_all([candidate.plan(case) for case, candidate in pairs])
+    return [
+        (case.problem.summary, str(candidate)) for (case, candidate), ok in zip(pairs, clean, strict=True) if not ok
+    ]
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=lambda device: f"sm_{device.arch}")
+def test_each_kernels_first_choice_compiles_without_spills(device):
+    problems = [Problem(dtype=dtype, batch=8, **layer) for dtype in ("f16", "bf16", "f32", "tf32") for layer in LAYERS]
+    cases = [Case(problem, device) for problem in problems]
+    pairs = [(case, estimates[0][1]) for case in cases for estimates in ranked(case).values()]
+    portable = set(KERNELS) - {"tma", "tma_thin", "grouped", "depthwise_banded"}
+    assert {candidate.kernel for _, candidate in pairs} == (set(KERNELS) if device.arch == 90 else portable)
+    assert not spilling(pairs)
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=lambda device: f"sm_{device.arch}")
+def test_the_other_kernels_compile_without_spills(device):
+    case = Case(Problem(**LAYERS[0]), device)
+    rows, columns = matmul.Operand((0, 0), 4096, True, 16), matmul.Operand((0, 0), 4096, False, 16)
+    product = matmul.Product("f32", (1, 1), 4096, 4096, 4096, rows, columns)
+    plans = [
+        idle_plan(device),
+        reference_plan(case, 1),
+        verify_plan(case, 0, 0, 0, bound(case.problem)),
+        matmul.plan(product, device, matmul.best_tile(product, device)),
+    ]
+    assert all(build_all(plans))
+    built = {plan.launches[0].binary.kernel for plan in plans} | set(KERNELS) | {"repack"}
+    assert built == {path.stem for path in compiler.KERNEL_FOLDER.glob("*.cu")}
+
+
+def test_the_selectors_choice_for_each_stock_problem_compiles_without_spills():
+    assert not spilling([(Case(problem, H100), select(problem, H100).candidate) for problem in stock_problems()])
+
+
+def test_a_kernel_that_spills_or_does_not_compile_is_refused():
+    case = Case(Problem(dtype="f32", **LAYERS[1]), H100)
+    binary = max(candidates(case, "tiling2d"), key=lambda each: each.config.thread_rows).plan(case).launches[0].binary
+    cramped = binary._replace(constants=tuple((dict(binary.constants) | {"BLOCKS_PER_SM": 4}).items()))
+    for _ in ("built", "remembered"):
+        with pytest.raises(compiler.SpillError, match="stack frame"):
+            compiler.build(cramped)
+    with pytest.raises(compiler.BuildError, match="is undefined"):
+        compiler.build(Binary.of("direct", 90, "f16"))
+
+
+@pytest.mark.parametrize("device", [H100, KNOWN_DEVICES["rtx4090"]], ids=lambda device: f"sm_{device.arch}")
+def test_every_candidate_of_the_stock_problems_fits_the_device(device):
+    hard = read_sweep(Path("hard_cases"))
+    for case in (Case(problem, device) for problem in [*stock_problems()[::6], *hard]):
+        estimates = ranked(case)
+        assert "direct" in estimates
+        for estimate_us, candidate in (pair for kernel in estimates.values() for pair in kernel):
+            assert estimate_us > 0
+            for launch in candidate.plan(case).launches:
+                assert launch.shared_bytes <= device.shared_bytes, (case.problem, candidate)
+                assert 0 < launch.threads <= 1024
+                assert launch.blocks > 0
+                assert launch.blocks % launch.cluster == 0
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_candidate_survives_its_spelling(kernel):
+    for case, candidate in draw_pairs(kernel, H100, 12):
+        assert Candidate.parse(str(candidate)) == candidate
+        assert offers(case, candidate)
+
+
+@pytest.mark.parametrize(
+    ("fields", "refusing"),
+    [
+        ({"dtype": "f16"}, set()),
+        ({"dtype": "tf32"}, {"tiling2d"}),
+        ({"dtype": "f32"}, {"im2col"}),
+        ({"groups": 2}, {"tma"}),
+        ({"stride": 8}, set()),
+        ({"stride": 9}, {"tma"}),
+        ({"in_channels": 45, "out_channels": 21}, set()),
+        ({"dilation": 65, "size": [140, 140]}, set()),
+    ],
+)
+def test_an_algorithm_refuses_only_what_it_cannot_serve(fields, refusing):
+    layer = {"in_channels": 64, "out_channels": 64, "size": [67, 67], "kernel": 3, "padding": 1}
+    case, serving = Case(Problem(**layer | fields), H100), set()
+    for algorithm in ALGORITHMS:
+        with suppress(Refusal):
+            serving |= {candidate.algorithm for candidate in candidates(case, algorithm)}
+    assert serving == set(ALGORITHMS) - refusing
+
+
+@pytest.mark.parametrize(("rank", "last"), [(1, 32768), (2, 128), (3, 16)])
+def test_im2col_maps_are_used_up_to_their_corner_limit_and_boxes_beyond(rank, last):
+    def uses_runs(dilation):
+        problem = Problem(in_channels=64, out_channels=64, size=[last + 4] * rank, kernel=2, dilation=dilation)
+        case = Case(problem, H100, exhaustive=True)
+        return any(candidate.plan(case).launches[0].arguments[0].corners for candidate in candidates(case, "tma"))
+
+    assert uses_runs(last)
+    assert not uses_runs(last + 1)

@@ -1,0 +1,217 @@
+"""`sweep`, `plan`, `run` and `doctor` with no GPU. A stand-in worker plays the GPU's part."""
+
+import csv
+import io
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+from click.testing import CliRunner
+from stand_in_worker import events
+
+from convbench import Problem
+from convbench.algorithms.launch import Plan
+from convbench.bench.job import Entrant, Job, Label, Options
+from convbench.bench.station import Station
+from convbench.cli import main
+from convbench.device import H100
+from convbench.formats.results import read_results
+from convbench.measurement import Status
+
+# The real command line, with stand-ins for the GPUs.
+WITH_STAND_INS = """
+import sys
+from convbench.bench import sweep
+from convbench.device import H100
+real = sweep.Station
+sweep.describe, sweep.Station = lambda _: H100, lambda *arguments: real(*arguments, "stand_in_worker")
+from convbench.cli import main
+main()
+"""
+LAYER = Problem(in_channels=8, out_channels=8, size=[8], kernel=1)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STAND_IN_LOG", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    return tmp_path
+
+
+def sweep_file(*names):
+    lines = (
+        f"- {{name: {name}, in_channels: 8, out_channels: 8, size: [{8 + i}], kernel: 1}}"
+        for i, name in enumerate(names)
+    )
+    Path("net.yaml").write_text("\n".join(["problems:", *lines]))
+    return "net.yaml"
+
+
+def start(*arguments):
+    command = [sys.executable, "-c", WITH_STAND_INS, "sweep", "-a", "direct", *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def finish(*arguments):
+    process = start(*arguments)
+    return *process.communicate(), process.returncode
+
+
+def begun():
+    return [event.problem for event in events(".") if event.what == "begin"]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def alive(pid):
+    return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+
+def interrupted(signal_number, *arguments):
+    """Stops a sweep during its problem named `hold`."""
+    process = start(*arguments)
+    wait_for(lambda: "hold" in begun())
+    time.sleep(0.3)  # for the problem before it to be stored
+    process.send_signal(signal_number)
+    _, errors = process.communicate()
+    wait_for(lambda: not any(alive(event.pid) for event in events(".")))
+    Path("events").unlink()
+    Path("release").touch()
+    return errors, process.returncode
+
+
+def test_a_sweep_prints_and_writes_its_ranking_and_the_next_times_afresh():
+    table, progress, status = finish(sweep_file("first", "second"))
+    assert status == 0
+    assert "[2/2] second" in progress
+    assert "2.00x, geometric mean of 2 problems" in table
+    rows = [row for row in read_results(Path("results/net.csv")) if row.problem.name == "first"]
+    assert [row.rank for row in rows] == [*range(1, len(rows)), None]
+    assert (rows[0].algorithm, rows[0].speedup, rows[-1].algorithm) == ("direct", 2, "cudnn")
+    assert finish("net.yaml", "-p", "sec*")[2] == 0
+    assert begun() == ["first", "second", "second"]
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_sweep_leaves_no_worker_and_measures_only_what_is_left(signal_number):
+    errors, status = interrupted(signal_number, sweep_file("first", "hold", "last"))
+    assert status != 0
+    assert "Traceback" not in errors
+    assert not Path("results").exists()
+    assert finish("net.yaml")[2] == 0
+    assert begun() == ["hold", "last"]
+    assert list(dict.fromkeys(row.problem.name for row in read_results(Path("results/net.csv")))) == [
+        "first",
+        "hold",
+        "last",
+    ]
+
+
+def test_a_sweep_with_other_options_does_not_resume():
+    interrupted(signal.SIGKILL, sweep_file("first", "hold"))
+    assert finish("net.yaml", "--cache", "warm")[2] == 0
+    assert begun() == ["first", "hold"]
+
+
+def test_results_that_cannot_be_written_are_kept_for_the_rerun():
+    _, errors, status = finish(sweep_file("first"), "-o", "/dev/full")
+    assert status == 2
+    assert "No space left" in errors
+    assert "from the interrupted sweep" in finish("net.yaml", "-o", "/dev/full")[1]
+    assert begun() == ["first"]
+
+
+def test_a_problem_that_kills_every_worker_is_a_finding_and_the_sweep_goes_on():
+    table, _, status = finish(sweep_file("die", "fine"))
+    assert status == 1
+    assert "status 9" in table
+    statuses = {(row.problem.name, row.status) for row in read_results(Path("results/net.csv"))}
+    assert statuses == {("die", Status.CRASHED), ("fine", Status.OK)}
+
+
+def test_several_gpus_share_the_problems():
+    assert finish(sweep_file(*(f"slow {i}" for i in range(4))), "--devices", "0,1")[2] == 0
+    assert sorted(begun()) == [f"slow {i}" for i in range(4)]
+    assert {event.ordinal for event in events(".") if event.what == "begin"} == {0, 1}
+
+
+def test_candidates_that_die_hang_or_are_wrong_become_rows_and_the_others_are_ranked():
+    configs = ["die", "good", "hang", "wrong", "fail", "better"]
+    entrants = tuple(Entrant(Label("direct", config), Plan(()), 10.0 - i) for i, config in enumerate(configs))
+    with closing(Station(0, H100, "stand_in_worker")) as station:
+        rows = {row.config: row for row in station.measure(Job(LAYER, Options(), entrants, {}))}
+    assert [(rows[config].status, rows[config].rank) for config in configs] == [
+        ("crashed", None),
+        ("ok", 2),
+        ("hung", None),
+        ("wrong", None),
+        ("crashed", None),
+        ("ok", 1),
+    ]
+    assert "ILLEGAL_ADDRESS" in rows["fail"].note
+
+
+@pytest.mark.parametrize("command", [["sweep"], ["run"], ["tune", "--export", "table.json"]])
+def test_with_no_gpu_measuring_exits_3_with_one_line_and_no_time(command):
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    arguments = [sys.executable, "-m", "convbench", *command, sweep_file("first")]
+    result = subprocess.run(arguments, capture_output=True, text=True, env=environment)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (3, "", 1)
+    assert "no usable GPU" in result.stderr
+    assert command == ["run"] or "convbench plan" in result.stderr
+    assert [path.name for path in Path().iterdir()] == ["net.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["bad.yaml"], ["bad.yaml", "stem", "groups"]),
+        (["net.yaml", "-p", "absent"], ["absent"]),
+        (["net.yaml", "-o", "net.yaml"], ["overwrite"]),
+        (["net.yaml", "-o", "."], ["cannot be written"]),
+        (["net.yaml", "-o", "net.yaml/out.csv"], ["cannot be written"]),
+        (["net.yaml", "--devices", "0,0"], ["distinct"]),
+    ],
+)
+def test_unusable_input_exits_2_before_any_gpu_work(arguments, words):
+    sweep_file("first")
+    Path("bad.yaml").write_text(
+        "problems: [{name: stem, in_channels: 3, out_channels: 8, size: 9x9, kernel: 3, groups: 2}]"
+    )
+    result = CliRunner().invoke(main, ["sweep", *arguments])
+    assert result.exit_code == 2
+    assert all(word in result.stderr for word in words)
+
+
+def test_plan_counts_candidates_and_says_why_an_algorithm_refuses():
+    text = CliRunner().invoke(main, ["plan", "hard_cases", "--device", "h100", "-p", "tma_stride_9"]).stdout
+    assert "-> 8x8" in text
+    assert "tma refuses: TMA takes strides up to 8" in text
+    table = CliRunner().invoke(main, ["plan", "resnet", "--format", "csv", "--device", "a100"]).stdout
+    rows = list(csv.DictReader(io.StringIO(table)))
+    assert (len(rows), rows[0]["out_size"]) == (69, "112x112")
+    assert all(
+        row["tma"] == "0" and min(int(row[name]) for name in ("im2col", "tiling2d", "direct")) > 3 for row in rows
+    )
+
+
+def test_doctor_names_what_is_there_and_what_is_missing():
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    result = subprocess.run(
+        [sys.executable, "-m", "convbench", "doctor"], capture_output=True, text=True, env=environment
+    )
+    assert result.returncode == 3
+    assert [line.split()[0] for line in result.stdout.splitlines() if "MISSING" in line] == ["GPU"]
+    assert "frontend" in result.stdout
