@@ -105,7 +105,9 @@ def test_f32_on_tensor_cores_errs_at_most_twice_as_much_as_plain_fp32(kernel, ch
     problem = Problem(dtype="f32", batch=2, in_channels=channels, out_channels=64, size=[24, 24], kernel=taps)
     sample = real_sample(problem, DATA[data])
     exact = convolve(problem, sample.x, sample.w)
-    split, plain = (output(*best(name, problem), sample) - exact for name in (kernel, "tiling2d"))
+    # Each error is taken against the size of its own terms. Else, on wide-ranging data, one output would decide.
+    scale = convolve(problem, np.abs(sample.x), np.abs(sample.w))
+    split, plain = ((output(*best(name, problem), sample) - exact) / scale for name in (kernel, "tiling2d"))
     ratio = np.linalg.norm(split) / np.linalg.norm(plain)
     record_property("ratio", ratio)
     assert ratio <= 2

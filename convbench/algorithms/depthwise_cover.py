@@ -13,17 +13,14 @@ from convbench.algorithms.launch import Plan
 MAX_SPAN = 64  # input columns of a thread: a bit each in a mask
 
 # Fitted to timings on an H100
-THREAD_INSTRUCTIONS = 3.9
-LOAD_INSTRUCTIONS = 3.5
-STORE_INSTRUCTIONS = 8.4
-WEIGHT_INSTRUCTIONS = 37.0
+LOAD_INSTRUCTIONS = 3.6
+STORE_INSTRUCTIONS = 9.2
+WEIGHT_INSTRUCTIONS = 38.0
 INSTRUCTIONS_PER_CYCLE = 3.7
-CYCLES_PER_LINE = 1.16
-START_CYCLES = 64.0
-TRIP_CYCLES = 660.0
+CYCLES_PER_LINE = 1.19
+TRIP_CYCLES = 680.0
 MEMORY_SHARE = 1.02
-MEMORY_COST_OF_SHORT_RUNS = 0.058  # at 128 bytes
-MEMORY_COST_OF_HALOS = 0.0013
+MEMORY_COST_OF_SHORT_RUNS = 0.057  # at 128 bytes
 
 
 class Config(NamedTuple):
@@ -114,16 +111,13 @@ class Cover:
         converted = self.in_vector if case.element_bytes == 2 else 0
         staged = prod(case.taps) * c.lanes * c.vector / c.threads
         accesses = loads * (LOAD_INSTRUCTIONS + converted) + stores * (STORE_INSTRUCTIONS + c.vector)
-        instructions = products + accesses + WEIGHT_INSTRUCTIONS * staged + THREAD_INSTRUCTIONS
+        instructions = products + accesses + WEIGHT_INSTRUCTIONS * staged
         run_bytes = c.lanes * c.vector * case.element_bytes
         lines = (loads + stores) * ceil_div(run_bytes, 128) * max(1, 32 / c.lanes) + prod(case.taps) * c.vector
         busy = ceil_div(c.threads, 32) * overlapped(instructions / INSTRUCTIONS_PER_CYCLE, lines * CYCLES_PER_LINE)
         short_runs = 128 / run_bytes * (self.channel_blocks > 1)
-        halos = loads / (stores * prod(case.stride))
-        memory_share = MEMORY_SHARE + MEMORY_COST_OF_SHORT_RUNS * short_runs + MEMORY_COST_OF_HALOS * halos
-        return grid_us(
-            case, self.blocks, self.resident, busy, START_CYCLES + TRIP_CYCLES * trips_to_memory, memory_share
-        )
+        memory_share = MEMORY_SHARE + MEMORY_COST_OF_SHORT_RUNS * short_runs
+        return grid_us(case, self.blocks, self.resident, busy, TRIP_CYCLES * trips_to_memory, memory_share)
 
     def plan(self, kernel: str, **constants: int) -> Plan:
         case, c = self.case, self.config

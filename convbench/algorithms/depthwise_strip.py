@@ -16,7 +16,7 @@ LOAD_REGISTERS = 30  # held for input rows on their way
 
 # Fitted to timings on an H100
 STEP_INSTRUCTIONS = 36.0
-TRIPS_PER_STEP = 1.7
+TRIPS_PER_STEP = 1.66
 
 
 class _Shape(Cover):

@@ -13,13 +13,10 @@ THREADS = 128
 THREAD_TILES = ((1, 1), (4, 1), (1, 4), (2, 2), (2, 4), (4, 4), (2, 8), (4, 8), (8, 8))  # pixels, channels
 
 # Fitted to timings on an H100
-LOAD_INSTRUCTIONS = 5.0
-TAP_INSTRUCTIONS = 30.0
-THREAD_INSTRUCTIONS = 100.0
-CYCLES_PER_LINE = 1.0
-START_CYCLES = 600.0
-STEP_CYCLES = 250.0
-MEMORY_SHARE = 1.2
+LOAD_INSTRUCTIONS = 27.0
+CYCLES_PER_LINE = 1.1
+STEP_CYCLES = 390.0
+MEMORY_SHARE = 1.4
 
 
 class Config(NamedTuple):
@@ -48,13 +45,13 @@ def estimate_us(case: Case, c: Config) -> float:
     steps, taps = case.problem.depth // vector, case.problem.depth // case.group_in
     converted = (c.pixels + c.channels) * vector if case.element_bytes == 2 else 0
     step = c.pixels * c.channels * vector + converted + LOAD_INSTRUCTIONS * (c.pixels + c.channels)
-    instructions = steps * step + TAP_INSTRUCTIONS * taps + THREAD_INSTRUCTIONS
+    instructions = steps * step + 30 * taps + 100
     # L1 serves one line a cycle, and each pixel and each channel block of a warp lies in a line of its own.
     group_lanes = ceil_div(c.lanes * c.channels * case.group_in * case.element_bytes, 128 * case.group_out)
     lines = steps * (c.pixels * 32 // c.lanes * group_lanes + c.channels * c.lanes)
     resident = resident_blocks(case.device, THREADS, c.pixels * c.channels + 6 * (c.pixels + c.channels) + 24)
     busy = overlapped(instructions, THREADS / 32 * lines * CYCLES_PER_LINE)
-    return grid_us(case, _blocks(case, c), resident, busy, START_CYCLES + STEP_CYCLES * steps, MEMORY_SHARE)
+    return grid_us(case, _blocks(case, c), resident, busy, STEP_CYCLES * steps, MEMORY_SHARE)
 
 
 def plan(case: Case, c: Config) -> Plan:

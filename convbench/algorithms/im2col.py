@@ -26,15 +26,13 @@ WARPS = {
 PIPELINES = ((64, 2), (64, 4), (128, 3))  # bytes of depth in a stage, and stages
 
 # Fitted to timings on an H100
-PRODUCT_COST = 1.6  # against the tensor cores' peak
-COPY_CYCLES = 0.12
-COPY_CYCLES_PER_BYTE = 0.012
-STEP_CYCLES = 20.0
-STORE_CYCLES_PER_OUTPUT = 0.06
-START_CYCLES = 1200.0
-LATENCY_CYCLES = 700.0
-PLAIN_LOAD_CYCLES = 900.0
-MEMORY_SHARE = 1.2
+COPY_CYCLES = 0.11
+COPY_CYCLES_PER_BYTE = 0.021
+STEP_CYCLES = 230.0
+STORE_CYCLES_PER_OUTPUT = 0.11
+LATENCY_CYCLES = 590.0
+PLAIN_LOAD_CYCLES = 1300.0
+MEMORY_SHARE = 1.23
 
 
 class Config(NamedTuple):
@@ -77,11 +75,11 @@ def candidates(case: Case) -> Iterator[Config]:
 def estimate_us(case: Case, c: Config) -> float:
     steps = ceil_div(case.problem.depth * case.element_bytes, c.row_bytes)
     vector_bytes = gather_vector(case) * case.element_bytes
-    products = c.pixels * c.channels * c.row_bytes / 4096 * PRODUCT_COST
+    products = c.pixels * c.channels * c.row_bytes / 4096
     copies = (c.pixels + c.channels) * c.row_bytes * (COPY_CYCLES / vector_bytes + COPY_CYCLES_PER_BYTE)
     stores = c.pixels * c.channels * STORE_CYCLES_PER_OUTPUT * (4 if case.y_vector(case.group_out) == 1 else 1)
     busy = steps * (products + copies + STEP_CYCLES) + stores
-    latency = START_CYCLES + steps * (PLAIN_LOAD_CYCLES if vector_bytes == 2 else LATENCY_CYCLES / (c.stages - 1))
+    latency = steps * (PLAIN_LOAD_CYCLES if vector_bytes == 2 else LATENCY_CYCLES / (c.stages - 1))
     registers = c.pixels * c.channels // _threads(c) + 64
     resident = resident_blocks(case.device, _threads(c), registers, _shared_bytes(case, c))
     return grid_us(case, _blocks(case, c), resident, busy, latency, MEMORY_SHARE)

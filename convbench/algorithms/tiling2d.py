@@ -13,13 +13,11 @@ ALGORITHM = "tiling2d"
 MAX_VECTOR = 4
 
 # Fitted to timings on an H100
-PRODUCT_CYCLES = 1.0
-FACTOR_CYCLES = 0.9
-LOAD_CYCLES = 10.0
-STEP_CYCLES = 30.0
-START_CYCLES = 1500.0
-STEP_LATENCY_CYCLES = 300.0
-MEMORY_SHARE = 1.2
+FACTOR_CYCLES = 0.42
+LOAD_CYCLES = 29.0
+STEP_CYCLES = 97.0
+STEP_LATENCY_CYCLES = 440.0
+MEMORY_SHARE = 1.63
 
 
 class Config(NamedTuple):
@@ -49,10 +47,10 @@ class Config(NamedTuple):
     def cycles(self, depth: int, vector: int) -> tuple[float, float]:
         """How long a block keeps its SM busy, and how much longer it takes alone."""
         products, factors = self.thread_rows * self.thread_columns, self.thread_rows + self.thread_columns
-        step = self.depth * (products * PRODUCT_CYCLES + factors * FACTOR_CYCLES) + STEP_CYCLES
+        step = self.depth * (products + factors * FACTOR_CYCLES) + STEP_CYCLES
         step += self.loads(vector) * (LOAD_CYCLES + 2 * vector)
         steps = ceil_div(depth, self.depth)
-        return steps * step * self.threads / 128, START_CYCLES + steps * STEP_LATENCY_CYCLES
+        return steps * step * self.threads / 128, steps * STEP_LATENCY_CYCLES
 
     def constants(self) -> dict[str, int]:
         return {
@@ -75,8 +73,8 @@ TILES = (
     Config(128, 64, 16, 8, 8),
     Config(128, 128, 8, 8, 8),
     Config(128, 128, 16, 8, 8),
-    Config(128, 128, 8, 8, 16),
-    Config(256, 128, 8, 16, 8),
+    Config(128, 128, 8, 16, 8),
+    Config(256, 128, 16, 16, 8),
 )
 
 

@@ -48,6 +48,8 @@ class _Walk(Structure):
 
 def _shape(case: Case, c: Config) -> Shape:
     view = view_of(case)
+    if c in view.listed:
+        return view.listed[c]
     patch = view.patch(c.fetch, c.width, c.images, c.height)
     shape = Shape(view, patch, c) if patch else None
     if not (shape and shape.fits):
@@ -56,7 +58,10 @@ def _shape(case: Case, c: Config) -> Shape:
 
 
 def candidates(case: Case) -> Iterator[Config]:
-    return (shape.config for shape in tma_space.shapes(view_of(case), case.exhaustive))
+    view = view_of(case)
+    for shape in tma_space.shapes(view, case.exhaustive):
+        view.listed[shape.config] = shape
+        yield shape.config
 
 
 def estimate_us(case: Case, c: Config) -> float:

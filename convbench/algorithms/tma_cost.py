@@ -8,35 +8,36 @@ GPC_SMS = 16  # requests for one line from within a GPC are served together
 
 # The main loop
 STEP_CYCLES = 110.0  # the least that one turn takes
-NARROW_ROW_CYCLES = 2.41  # added to a wgmma whose operands have rows under 128 bytes
+NARROW_ROW_CYCLES = 2.6  # added to a wgmma whose operands have rows under 128 bytes
 SPLIT_STEP_CYCLES = 460.0  # in which an f32 warpgroup splits and adds, and starts no product
 LOAD_CYCLES_PER_ROW = 1.85  # from L2 into one SM
-LATENCY_CYCLES = 1700.0  # of a load, which the rings must cover
+LATENCY_CYCLES = 1600.0  # of a load, which the rings must cover
 L2_BYTES_PER_CYCLE = 6300.0
-UNSHARED = 0.11  # the part of the requests that could be served together, and is not
-OVERLAP = 4.0
+UNSHARED = 0.13  # the part of the requests that could be served together, and is not
+ALIASING_COST = 1.3  # of reading x where its pixels lie a multiple of 4 KiB apart
+OVERLAP = 3.8
 
 # The ends of a tile
-TILE_CYCLES = 170.0
-STAGE_CYCLES_PER_SUM = 1.43
-STORE_CYCLES_PER_SUM = 41.0
-HIDDEN_EPILOGUE = 0.4  # what remains of it, where another warpgroup multiplies meanwhile
-REDUCE_CYCLES_PER_OUTPUT = 0.29
+TILE_CYCLES = 190.0
+STAGE_CYCLES_PER_SUM = 1.66
+STORE_CYCLES_PER_SUM = 45.0
+HIDDEN_EPILOGUE = 0.42  # what remains of it, where another warpgroup multiplies meanwhile
+REDUCE_CYCLES_PER_OUTPUT = 0.3
 
 # The ends of the kernel
-RESTART_CYCLES = 500.0  # of a block that follows another on its SM
-START_US = 1.61
+RESTART_CYCLES = 830.0  # of a block that follows another on its SM
+START_US = 1.6
 CROWDED_US = 0.33  # where the next kernel has no room to start early
-CLUSTER_US = 0.12
-FIRST_CYCLES_PER_BYTE = 0.0033
-LAST_CYCLES_PER_BYTE = 0.026
+CLUSTER_US = 0.13
+FIRST_CYCLES_PER_BYTE = 0.0027
+LAST_CYCLES_PER_BYTE = 0.028
 
 # Memory
-MEMORY_OVERLAP = 1.81
-MEMORY_SHARE = 0.9
-DEALT_MEMORY_SHARE = 0.88  # where blocks are dealt out as SMs come free
-MEMORY_COST_OF_LARGE_TILES = 0.057  # at 64 KiB of output
-MEMORY_COST_OF_PARTIAL_LINES = 0.033
+MEMORY_OVERLAP = 1.89
+MEMORY_SHARE = 0.91
+DEALT_MEMORY_SHARE = 0.83  # where blocks are dealt out as SMs come free
+MEMORY_COST_OF_LARGE_TILES = 0.055  # at 64 KiB of output
+MEMORY_COST_OF_PARTIAL_LINES = 0.027
 
 
 def _wgmma_cycles(view: View, n: int) -> float:
@@ -80,6 +81,7 @@ def estimate_us(s: Shape) -> float:
     w_trips = s.steps / (s.w_slots - 1) if not s.resident and s.w_slots < s.steps * s.rounds else 0
     latency = LATENCY_CYCLES * max(x_trips, w_trips) / together
     x_served = min(1 / c.sharers, UNSHARED + max(1 / s.channel_tiles, s.patch.boxes / GPC_SMS))
+    x_served *= ALIASING_COST if case.group_in * case.element_bytes % 4096 == 0 else 1
     w_served = min(1, UNSHARED + s.channel_tiles * c.parts / GPC_SMS)
     l2 = s.tiles * c.parts / per_sm * (x_bytes * x_served + w_bytes * w_served) / L2_BYTES_PER_CYCLE
     main = (products**OVERLAP + port**OVERLAP + latency**OVERLAP + l2**OVERLAP) ** (1 / OVERLAP)

@@ -9,21 +9,19 @@ from convbench.algorithms.tma_patches import Stream
 from convbench.algorithms.tma_pipeline import Tiling
 
 # Fitted to timings on an H100
-START_US = 1.64
-BUSY_SHARE = 1.08  # of the cycles that a kernel counts for its products
-ALONE_SHARE = 0.97
-TILE_CYCLES = 240.0
-STAGE_CYCLES_PER_CHANNEL = 0.15
-STORE_CYCLES_PER_CHANNEL = 12.0
-LOAD_BYTES_PER_CYCLE = 24.0
-LATENCY_CYCLES = 2000.0
+START_US = 1.65
+BUSY_SHARE = 1.09  # of the cycles that a kernel counts for its products
+TILE_CYCLES = 180.0
+STORE_CYCLES_PER_CHANNEL = 83.0
+LOAD_BYTES_PER_CYCLE = 22.0
+LATENCY_CYCLES = 2500.0
 PACK_CYCLES_PER_BYTE = 0.021
 PACK_CYCLES_PER_THREAD_BYTE = 22.0
-LAST_TILE_SHARE = 0.56
+LAST_TILE_SHARE = 0.54
 MEMORY_SHARE = 1.0
-MEMORY_COST_OF_PARTIAL_LINES = 0.05
-MEMORY_COST_OF_HALOS = 0.087
-MEMORY_OVERLAP = 4.4
+MEMORY_COST_OF_PARTIAL_LINES = 0.04
+MEMORY_COST_OF_HALOS = 0.093
+MEMORY_OVERLAP = 4.6
 
 
 class Crew(NamedTuple):
@@ -57,8 +55,8 @@ class Frame(Stream):
         case, crew = self.case, self.crew
         output_bytes = crew.columns * self.channels * case.element_bytes
         busy = BUSY_SHARE * crew.groups * crew.m_blocks * busy_cycles + output_bytes / 64 + self.patch_bytes / 128
-        epilogue = self.channels * (STAGE_CYCLES_PER_CHANNEL if self.staged else STORE_CYCLES_PER_CHANNEL)
-        alone = crew.m_blocks * (ALONE_SHARE * alone_cycles + epilogue) + TILE_CYCLES
+        epilogue = 0 if self.staged else self.channels * STORE_CYCLES_PER_CHANNEL
+        alone = crew.m_blocks * (alone_cycles + epilogue) + TILE_CYCLES
         per_sm = ceil_div(self.grid, case.device.sms)
         waiting = overlapped(alone, LATENCY_CYCLES / self.slots * (self.rounds > self.slots))
         cycles = self.rounds * overlapped(per_sm * overlapped(busy, self.patch_bytes / LOAD_BYTES_PER_CYCLE), waiting)

@@ -77,6 +77,7 @@ class View:
         self.case = case = folded(original)
         p = case.problem
         require(max(p.stride) <= MAX_TRAVERSAL_STRIDE, f"TMA takes strides up to {MAX_TRAVERSAL_STRIDE}")
+        self.listed: dict[Config, Shape] = {}  # kept for their estimates and plans
         self.split = p.dtype == "f32"
         self.taps, self.can_stage = prod(p.kernel), can_stage(case)
 
@@ -149,15 +150,26 @@ def cluster_sms(sms: int, size: int) -> int:
     return sms if size <= 2 else max(1, sms * sum(gpc // size * size for gpc in H100_GPC_SMS) // H100.sms)
 
 
+@cache
 def launch_registers(warpgroups: int, blocks: int) -> int:
     """A thread's registers where an SM holds `blocks` blocks of `warpgroups` consumers and a producer."""
     return min(248, REGISTERS_PER_QUARTER // ((warpgroups + 1) * blocks) // 8 * 8)
 
 
+@cache
 def consumer_registers(warpgroups: int, blocks: int) -> int:
     """A consumer's registers once the producer has handed over what it does not need."""
     total = launch_registers(warpgroups, blocks) * (warpgroups + 1)
     return min(248, (total - PRODUCER_REGISTERS) // warpgroups // 8 * 8)
+
+
+def _spare_registers(view: View, c: Config, n: int, sums: int) -> int:
+    """What a consumer needs beside its sums."""
+    if view.split:  # a partial sum, and x in two parts
+        return sums + 12 * view.k_steps + 40
+    if c.staged or c.parts > 1:
+        return 32 if c.staged and sums <= 64 else 40
+    return 40 + (n // 4 if c.pixels_on_m else n // 2)  # addresses and bounds of the fragments
 
 
 class Shape:
@@ -171,12 +183,7 @@ class Shape:
         self.columns = 64 * self.m_blocks * c.groups if c.pixels_on_m else self.n
         self.sums = self.m_blocks * self.n // 2
         self.warpgroups = c.groups * c.teams
-        scattered = not (c.staged or c.parts > 1 or c.pixels_on_m)  # each fragment then has an address of its own
-        self.registers = (
-            self.sums
-            + (32 if c.staged and not view.split and self.sums <= 64 else 40)
-            + (self.sums + 12 * view.k_steps if view.split else scattered * self.n // 2)
-        )
+        self.registers = self.sums + _spare_registers(view, c, self.n, self.sums)
         # ptxas also wants one instruction's operands to fit the count that the kernel is launched with.
         crew = self.warpgroups, c.blocks
         if self.registers > consumer_registers(*crew) or self.n // 2 + 28 > launch_registers(*crew):

@@ -5,7 +5,7 @@ Of the millions that are legal, these are the ones whose tiles fill whole waves 
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from convbench.algorithms.case import ceil_div, round_up
@@ -16,7 +16,7 @@ from convbench.algorithms.tma_shape import Config, Fetch, Patch, Shape, View, cl
 
 MAX_N = 256
 MAX_TILE_SUMS = 64 * 3 * 224  # what three warpgroups hold in registers
-TILES_KEPT = 28
+TILES_KEPT = 16
 
 Box = tuple[int, int, int]  # width, images, height
 
@@ -99,7 +99,16 @@ def _channel_tiles(view: View) -> Iterator[tuple[int, int]]:
             (tile, 0) for tile in (64, 128, 192, 256) if tile == 64 or round_up(channels, tile) < 1.2 * channels
         )
     limits = (32, 64, 128) if view.split else (16, 32, 48, 64, 80, 96, 128, 160, 256)
-    yield from ((tile, 1) for tile in sorted({even_channel_tile(channels, most) for most in limits}))
+    # Narrow tiles load the same pixels again and again, which only pays to fill the SMs.
+    crowded = view.case.problem.pixels * channels > 128 * 128 * view.case.device.sms
+    tiles = {even_channel_tile(channels, most) for most in limits if most >= 64 or not crowded}
+    yield from ((tile, 1) for tile in sorted(tiles))
+
+
+@cache
+def _most_parts(sms: int, tiles: int) -> int:
+    """Into which the depth can be split, with all clusters in one wave."""
+    return max(parts for parts in range(1, MAX_PARTS + 1) if parts * tiles <= cluster_sms(sms, parts))
 
 
 def _tiles(view: View) -> Iterator[Tile]:
@@ -119,9 +128,7 @@ def _tiles(view: View) -> Iterator[Tile]:
                     picks.add((top, 1))
                 else:  # the smallest box that needs no more waves
                     picks.add((bisect_left(minus_counts, -(round_up(tiles, sms) // repeats)), 1))
-                parts = next(
-                    (n for n in range(min(MAX_PARTS, sms // tiles), 1, -1) if n * tiles <= cluster_sms(sms, n)), 1
-                )
+                parts = _most_parts(sms, tiles) if 2 * tiles <= sms else 1
                 for each in {parts, max(2, parts // 2), 2} if parts > 1 else ():
                     fitting = bisect_left(minus_counts, -(cluster_sms(sms, each) // each // repeats))
                     picks.add((top if pixels_on_m else min(top, fitting), each))

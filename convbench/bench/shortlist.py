@@ -14,7 +14,7 @@ from convbench.measurement import Status
 from convbench.problem import Problem
 
 # How many of a kernel's candidates are screened, by how far its best estimate is behind the best of all.
-QUOTAS = ((1.4, 28), (2.5, 6))
+QUOTAS = ((1.4, 24), (2.5, 6))
 LEAST_QUOTA = 3  # for the best kernel of an algorithm, however far behind
 TOO_SLOW_US, TOO_SLOW_RATIO = 250_000, 10
 
