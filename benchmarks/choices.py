@@ -85,7 +85,9 @@ def selector(files: Sequence[Path]) -> None:
         for outcome in summarise(rows):
             choice = select(outcome.problem, device, table)
             assert choice.source != "exact"
-            contests.append((Case(outcome.problem, device), [choice.candidate], [Candidate.parse(outcome.winner.config)]))
+            contests.append(
+                (Case(outcome.problem, device), [choice.candidate], [Candidate.parse(outcome.winner.config)])
+            )
     report(contests)
 
 

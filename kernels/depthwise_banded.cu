@@ -19,7 +19,8 @@
 constexpr int QUADS = ceil_div(3 + TAPS_WIDE, 4);  // of input pixels, that 4 outputs reach
 constexpr int CHANNEL_WARPS = TILE_CHANNELS / 8, PIXEL_BYTES = 2 * TILE_CHANNELS;
 constexpr int UNITS = WIDTH / 4 * IMAGES * (HEIGHT / ROWS);
-static_assert(PATCH_WIDTH >= WIDTH + 4 * (QUADS - 1) && PATCH_WIDTH % 8 == 0 && WIDTH % 8 == 0 && UNITS <= 16 * TEAM_WARPS / CHANNEL_WARPS);
+static_assert(PATCH_WIDTH >= WIDTH + 4 * (QUADS - 1) && PATCH_WIDTH % 8 == 0 && WIDTH % 8 == 0 &&
+              UNITS <= 16 * TEAM_WARPS / CHANNEL_WARPS);
 
 using Bands = u32[TAPS_HIGH][QUADS][4];  // the last index is the pair of channels
 
@@ -67,7 +68,8 @@ inline void consume(const Element* w, const Element* bias, const Tiles& tiles, c
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       const u32 pixel = pixel_of<PATCH_WIDTH>(min(first_unit + j % 2 * 8, UNITS - 1)) + j / 2 * 4;
-      firsts[j] = static_cast<const char*>(__cvta_shared_to_generic(ring.address + swizzled<PIXEL_BYTES>(pixel, 16 * chunk)));
+      firsts[j] =
+          static_cast<const char*>(__cvta_shared_to_generic(ring.address + swizzled<PIXEL_BYTES>(pixel, 16 * chunk)));
     }
     ring.await_full();
 

@@ -12,7 +12,7 @@
 
 constexpr int PIXEL_LANES = THREADS / LANES;
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     direct(const Element* x, const Element* w, const Element* bias, Element* y, const __grid_constant__ Geometry g,
            const Divisor lane_sets, const Divisor group_blocks) {
   u32 tile = blockIdx.x;

@@ -53,7 +53,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
              const __grid_constant__ Patches patches) {
   const auto weights = [&](u32 channel, u32 chunk, bool wanted) {
     const int start = chunk % ROW_CHUNKS * PER_CHUNK - SHIFT;
-    const Element* from = w + i64(channel * FILTER_ROWS + chunk / ROW_CHUNKS) * RUN + start;
+    const Element* from = w + (i64(channel) * FILTER_ROWS + chunk / ROW_CHUNKS) * RUN + start;
     const u32 length = wanted && chunk < CHUNKS ? RUN : 0;
     return gather_chunk([&](int e) { return Vector<1>::load(from + e, u32(start + e) < length).words[0]; });
   };

@@ -133,3 +133,23 @@ def test_im2col_maps_are_used_up_to_their_corner_limit_and_boxes_beyond(rank, la
 
     assert uses_runs(last)
     assert not uses_runs(last + 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "absent"),
+    [
+        ({"in_channels": 3, "size": [2**30, 7], "kernel": [2, 3], "stride": [257, 2], "padding": [0, 1]}, "tma_thin"),
+        ({"size": [2**29 + 7], "kernel": 2**29}, "tma"),
+    ],
+)
+def test_a_kernel_whose_counters_would_overflow_leaves_the_problem_to_direct(fields, absent):
+    kernels = ranked(Case(Problem(**{"in_channels": 1, "out_channels": 1} | fields), H100))
+    assert "direct" in kernels
+    assert absent not in kernels
+
+
+def test_depthwise_threads_are_numbered_within_31_bits():
+    problem = Problem(batch=111111111, in_channels=1, out_channels=1, size=[18], kernel=3, dilation=17, padding=17)
+    case = Case(problem, H100)
+    launches = [candidate.plan(case).launches[0] for _, candidate in ranked(case)["depthwise"]]
+    assert all(launch.blocks * launch.threads < 2**31 for launch in launches)

@@ -141,6 +141,14 @@ def test_a_problem_that_kills_every_worker_is_a_finding_and_the_sweep_goes_on():
     assert statuses == {("die", Status.CRASHED), ("fine", Status.OK)}
 
 
+def test_a_problem_that_the_chosen_algorithms_refuse_is_a_finding_with_the_reason():
+    Path("net.yaml").write_text("problems: [{in_channels: 8, out_channels: 8, size: [8], kernel: 1, groups: 2}]")
+    command = [sys.executable, "-c", WITH_STAND_INS, "sweep", "-a", "tma", "net.yaml"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "tma refuses: it takes one group" in result.stdout
+
+
 def test_several_gpus_share_the_problems():
     assert finish(sweep_file(*(f"slow {i}" for i in range(4))), "--devices", "0,1")[2] == 0
     assert sorted(begun()) == [f"slow {i}" for i in range(4)]

@@ -101,7 +101,7 @@ def test_cudnns_best_plans_are_remembered(measure):
 def test_a_problem_that_does_not_fit_says_what_it_needs_and_the_next_one_runs(measure):
     rows = measure(Problem(batch=40000, in_channels=64, out_channels=64, size=[256, 256], kernel=1))
     assert {row.status for row in rows} == {"skipped"}
-    assert any("out of memory: measuring needs 2501.2 GiB" in row.note for row in rows)
+    assert any("out of memory: measuring needs 2501." in row.note for row in rows)
     assert measure(LINE, algorithms=("direct",), cache="warm", dependent_launch=False)[0].rank == 1
 
 

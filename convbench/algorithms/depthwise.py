@@ -37,7 +37,7 @@ class _Shape(Cover):
 def candidates(case: Case) -> Iterator[Config]:
     require_depthwise(case)
     _, high, wide = case.taps
-    all_rows = extents(case, 1, (1, 2, 4) if high * wide <= MAX_UNROLLED_TAPS else (1,))
+    all_rows = extents(case, 1, (1, 2, 4) if high * wide <= MAX_UNROLLED_TAPS and case.stride[1] <= 8 else (1,))
     all_columns = extents(case, 2, (2, 4, 8, 16) if wide > 3 else (1, 2, 4, 8))
     for vector in vectors(case)[:3] if wide <= 5 else vectors(case)[-3:]:
         across = lanes(case, vector)

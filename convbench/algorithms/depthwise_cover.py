@@ -45,7 +45,6 @@ def _row_pitches(case: Case) -> tuple[int, int]:
 
 def require_depthwise(case: Case) -> None:
     require(case.group_in == 1, "it is for one input channel a group")
-    require(case.problem.pixels < 2**31 - 2**20, "it counts pixels in 31 bits")
     require(max(_row_pitches(case)) < 2**31, "it counts a row's elements in 31 bits")
     axes = zip(case.size, case.padding, case.stride, case.dilation, case.reach, strict=True)
     require(all(2 * (n + p + r) + 64 * s * d < 2**31 for n, p, s, d, r in axes), "it counts coordinates in 31 bits")
@@ -92,13 +91,14 @@ class Cover:
         self.shared_bytes = 4 * prod(case.taps) * (c.lanes + 1) * c.vector
         self.phases = [min(case.dilation[axis], case.out[axis]) for axis in (1, 2)]
         self.tiles = [ceil_div(case.out[axis], case.dilation[axis] * n) for axis, n in ((1, c.rows), (2, c.columns))]
-        thread_tiles = case.problem.batch * case.out[0] * prod(self.phases) * prod(self.tiles)
+        self.thread_tiles = case.problem.batch * case.out[0] * prod(self.phases) * prod(self.tiles)
         self.channel_blocks = ceil_div(case.problem.out_channels, c.lanes * c.vector)
-        self.blocks = self.channel_blocks * ceil_div(thread_tiles, c.threads // c.lanes)
+        self.blocks = self.channel_blocks * ceil_div(self.thread_tiles, c.threads // c.lanes)
 
     def fits(self, most_registers: int) -> bool:
         span = (self.config.columns - 1) * self.case.stride[2] + self.case.taps[2]
-        return span <= MAX_SPAN and self.registers <= most_registers and self.resident > 0
+        countable = self.thread_tiles + self.config.threads < 2**31
+        return countable and span <= MAX_SPAN and self.registers <= most_registers and self.resident > 0
 
     @property
     def resident(self) -> int:

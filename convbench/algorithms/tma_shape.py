@@ -12,6 +12,7 @@ from convbench.algorithms.launch import CORNER_BITS, MAX_BOX, MAX_TRAVERSAL_STRI
 from convbench.algorithms.repack import Rows, Sources
 from convbench.algorithms.tma_pipeline import (
     BARRIER_BYTES,
+    MAX_PARTS,
     MAX_W_SLOTS,
     MAX_X_SLOTS,
     SWIZZLE_REPEAT_BYTES,
@@ -85,6 +86,7 @@ class View:
         slices = ceil_div(p.in_channels * case.element_bytes, 32)
         self.k_steps = min((4, 3, 2, 1), key=lambda steps: ceil_div(slices, steps) * (steps + 0.75 + (steps == 3) / 4))
         self.chunks = ceil_div(slices, self.k_steps)
+        require(self.chunks * self.taps * MAX_PARTS < 2**31, "it counts the steps of the depth in 31 bits")
         self.row_bytes = 128 if self.k_steps > 2 else 32 * self.k_steps
 
         self.lower = tuple(-padding for padding in p.padding)

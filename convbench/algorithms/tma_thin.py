@@ -67,6 +67,7 @@ def candidates(case: Case) -> Iterator[Config]:
     row_reach = case.size[2] + case.padding[2] + case.problem.padding_end[-1] + MAX_BOX * case.stride[2]
     require(row_reach * case.group_in < 2**31, "it counts a row's elements in 31 bits")
     require(_Filter(case).steps <= MAX_STEPS // (2 if case.problem.dtype == "f32" else 1), "the filter is too large")
+    _sources(case)  # which refuses a copy that is too large
     _, high, wide = case.out
     channel_tiles = sorted({even_channel_tile(case.problem.out_channels, most) for most in (64, 128, 192)})
     for channels, (groups, m_blocks) in product(channel_tiles, ((1, 1), (1, 2), (2, 1), (2, 2), (4, 1))):

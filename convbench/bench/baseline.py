@@ -1,8 +1,9 @@
 """cuDNN at its best: a search through all its plans, whose winners are remembered."""
 
 import json
-from collections.abc import Container
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable
+from itertools import islice
+from typing import NamedTuple
 
 import cudnn
 import cupy as cp
@@ -10,46 +11,58 @@ import cupy as cp
 from convbench.algorithms.case import Case
 from convbench.algorithms.launch import Tensors
 from convbench.bench.cudnn_plans import REFUSALS, Plans, Run
-from convbench.bench.job import Announce, Label, Step
-from convbench.bench.timer import Timer
+from convbench.bench.job import Announce, Label, Result, Step
+from convbench.bench.timer import Timer, eager_us
 from convbench.bench.validation import patience_s
 from convbench.cache import Entry
-from convbench.measurement import BASELINE
+from convbench.measurement import BASELINE, Status
 from convbench.problem import SHAPE_FIELDS
 
 FINALISTS = 5
 REMEMBERED, REMEMBERED_WITHIN = 3, 1.08
+LONG_US = 1000  # from here on one launch times a plan well enough to screen it
+LOAD_US = 2e6  # the longest that loading a plan's kernels is taken to add to its first launch
 FUSED, THEN_BIAS = "fused ", " then bias "
+GRAPHS = {"convolution": (True, False), "fused bias": (True, True), "bias": (False, True)}  # (convolve, add_bias)
+
+
+class Screened(NamedTuple):
+    run: Run
+    rough_us: float
 
 
 class Baseline:
     """Plans are named as cuDNN names them; with a bias, `fused PLAN` or `PLAN then bias PLAN`."""
 
     def __init__(
-        self, case: Case, cache: str, tensors: Tensors, timer: Timer, announce: Announce, barred: Container[Label]
+        self, case: Case, cache: str, tensors: Tensors, timer: Timer, announce: Announce, barred: Collection[Label]
     ) -> None:
         self._problem, self._tensors, self._timer = case.problem, tensors, timer
         self._announce, self._barred = announce, barred
+        self._graphs: dict[str, Plans] = {}
         shape = [getattr(case.problem, field) for field in SHAPE_FIELDS]
         self._memory = Entry("cudnn", case.device.name, cudnn.backend_version(), cache, shape)
+        self._worth_remembering = False
+        self.remarks: list[Result] = []  # on what the baseline lacks
 
-    @cached_property
-    def _plain(self) -> Plans:
-        return Plans.for_baseline(self._problem, convolve=True, add_bias=False)
+    def _plans(self, graph: str) -> Plans | None:
+        label = Label(BASELINE, f"the heuristics for {graph}")
+        if graph not in self._graphs and label not in self._barred:
+            self._announce(Step((label,), 6 * patience_s(self._problem)))
+            self._graphs[graph] = Plans.for_baseline(self._problem, *GRAPHS[graph])
+        return self._graphs.get(graph)
 
-    @cached_property
-    def _fused(self) -> Plans:
-        return Plans.for_baseline(self._problem, convolve=True, add_bias=True)
+    def _names(self, graph: str, prefix: str = "") -> list[str]:
+        return [prefix + name for name in plans.names] if (plans := self._plans(graph)) else []
 
-    @cached_property
-    def _bias(self) -> Plans:
-        return Plans.for_baseline(self._problem, convolve=False, add_bias=True)
-
-    def _build(self, name: str) -> Run | None:
-        if name.startswith(FUSED):
-            return self._fused.build(name.removeprefix(FUSED))
+    def _build(self, name: str, patience: float) -> Run | None:
         plain, _, bias = name.partition(THEN_BIAS)
-        steps = [plans.build(part) for plans, part in self._parts(plain, bias)]
+        parts = (
+            {"fused bias": name.removeprefix(FUSED)} if name.startswith(FUSED) else {"convolution": plain, "bias": bias}
+        )
+        sources = [(self._plans(graph), part) for graph, part in parts.items() if part]
+        self._announce(Step((Label(BASELINE, name),), patience))
+        steps = [plans.build(part) if plans else None for plans, part in sources]
 
         def run(tensors: Tensors, stream: int) -> None:
             for step in filter(None, steps):
@@ -57,61 +70,77 @@ class Baseline:
 
         return run if all(steps) else None
 
-    def _parts(self, plain: str, bias: str) -> list[tuple[Plans, str]]:
-        return ([(self._plain, plain)] if plain else []) + ([(self._bias, bias)] if bias else [])
-
-    def _eager_us(self, run: Run) -> float:
-        stream = cp.cuda.get_current_stream()
-        start = stream.record(cp.cuda.Event())
-        run(self._tensors, stream.ptr)
-        end = stream.record(cp.cuda.Event())
-        end.synchronize()
-        return 1e3 * cp.cuda.get_elapsed_time(start, end)
-
-    def _fastest(self, names: list[str], count: int) -> dict[str, Run]:
+    def _tried(self, names: Iterable[str]) -> dict[str, Screened]:
         """Some plans launch a kernel a group, and take minutes to make into a graph. So each first runs outside one."""
-        runs, rough_us, screened_us = {}, {}, {}
-        best_us = 1e6 * patience_s(self._problem)
+        tried, best_us = {}, 1e6 * patience_s(self._problem)
         for name in names:
-            label = Label(BASELINE, name)
-            if label in self._barred:
+            patience = min(patience_s(self._problem), 10 + 9e-6 * best_us)
+            if Label(BASELINE, name) in self._barred or not (run := self._build(name, patience)):
                 continue
-            self._announce(Step((label,), min(patience_s(self._problem), 10 + 3e-6 * best_us)))
-            if run := self._build(name):
-                try:
-                    first_us = self._eager_us(run)  # this loads the kernel too
-                    rough_us[name] = first_us if first_us > 3 * best_us + 2e5 else self._eager_us(run)
-                except REFUSALS:
-                    cp.cuda.get_current_stream().synchronize()  # raises again if the plan took the context down
-                    continue
-                runs[name], best_us = run, min(best_us, rough_us[name])
-        if len(runs) <= count:
-            return {name: run for name, run in runs.items() if rough_us[name] < 3 * best_us + 300}
-        for name, run in runs.items():
-            if rough_us[name] < (3 * best_us + 300 if best_us < 1000 else 1.3 * best_us):
-                self._announce(Step((Label(BASELINE, name),), patience_s(self._problem)))
-                try:
-                    screened_us[name] = self._timer.screen(run)
-                except REFUSALS:
-                    cp.cuda.get_current_stream().synchronize()
-        return {name: runs[name] for name in sorted(screened_us, key=screened_us.__getitem__)[:count]}
+            try:
+                rough_us = eager_us(run, self._tensors)
+                if rough_us < 3 * best_us + LOAD_US:
+                    rough_us = eager_us(run, self._tensors)
+                if _cut_us(best_us) < rough_us < 10 * LONG_US:  # the host may have stalled
+                    rough_us = min(rough_us, eager_us(run, self._tensors))
+            except REFUSALS:
+                cp.cuda.get_current_stream().synchronize()  # raises again if the plan took the context down
+                continue
+            tried[name], best_us = Screened(run, rough_us), min(best_us, rough_us)
+        return {name: plan for name, plan in tried.items() if plan.rough_us < _cut_us(best_us)}
 
-    def finalists(self) -> dict[str, Run]:
-        """The plans to race: those remembered, if they all still run, else the best of a search."""
-        self._announce(Step((), 6 * patience_s(self._problem)))
-        remembered = json.loads(self._memory.read() or "[]")
-        if remembered and len(runs := self._fastest(remembered, FINALISTS)) == len(remembered):
-            return runs
-        plain = self._fastest(self._plain.names, FINALISTS)
+    def _ranked(self, names: Iterable[str]) -> dict[str, Screened]:
+        """The plans that run, fastest first."""
+        screened = {}
+        for name, (run, rough_us) in self._tried(names).items():
+            self._announce(Step((Label(BASELINE, name),), patience_s(self._problem)))
+            try:
+                screened[name] = Screened(run, rough_us if rough_us > 5 * LONG_US else self._timer.screen(run))
+            except REFUSALS:
+                cp.cuda.get_current_stream().synchronize()
+        return dict(sorted(screened.items(), key=lambda item: item[1].rough_us))
+
+    def _searched(self) -> dict[str, Screened]:
+        plain = self._ranked(self._names("convolution"))
         if not self._problem.bias:
             return plain
-        adders = self._fastest([THEN_BIAS + name for name in self._bias.names], 1)
-        separate = [name + adder for name in plain for adder in adders]
-        return self._fastest(separate + [FUSED + name for name in self._fused.names], FINALISTS)
+        adder = next(iter(self._ranked(self._names("bias", THEN_BIAS))), None)
+        if adder is None:
+            self._remark("a separate bias", "cuDNN has no plan for it")
+        separate = [name + adder for name in islice(plain, FINALISTS)] if adder else []
+        return self._ranked(separate + self._names("fused bias", FUSED))
 
-    def remember(self, times_us: dict[str, float]) -> None:
-        """Called with a race's times. An entry that is there stays, so that a lucky race does not narrow it."""
+    def _remark(self, config: str, note: str) -> None:
+        self.remarks.append(Result(Label(BASELINE, config), Status.SKIPPED, note))
+
+    def finalists(self, is_right: Callable[[Label, Run], bool]) -> dict[Label, Screened]:
+        """The plans to race: those remembered, if they all still run and are right, else the best of a search."""
+
+        def right(plans: dict[str, Screened]) -> Iterable[tuple[Label, Screened]]:
+            for name, plan in plans.items():
+                self._announce(Step((label := Label(BASELINE, name),), patience_s(self._problem)))
+                if is_right(label, plan.run):
+                    yield label, plan
+
+        remembered = json.loads(self._memory.read() or "[]")
+        if remembered and len(found := dict(right(self._tried(remembered)))) == len(remembered):
+            return found
+        quiet = not self._timer.disturbed()
+        found = dict(islice(right(self._searched()), FINALISTS))
+        self._announce(Step((), patience_s(self._problem)))
+        self._worth_remembering = quiet and not self._timer.disturbed()
+        if not found:
+            self._remark("any plan", "cuDNN has none that runs this problem and is right")
+        return found
+
+    def remember(self, times_us: dict[Label, float]) -> None:
+        """Called with a race's times. Only a whole search is remembered, so that a lucky race narrows nothing."""
         best = sorted(times_us, key=times_us.__getitem__)[:REMEMBERED]
-        if best and not set(times_us) <= set(json.loads(self._memory.read() or "[]")):
-            close = [name for name in best if times_us[name] <= REMEMBERED_WITHIN * times_us[best[0]]]
+        if best and self._worth_remembering:
+            close = [label.config for label in best if times_us[label] <= REMEMBERED_WITHIN * times_us[best[0]]]
             self._memory.write(json.dumps(close).encode())
+
+
+def _cut_us(best_us: float) -> float:
+    """A plan that takes longer than this outside a graph cannot be the best inside one."""
+    return 3 * best_us + 300 if best_us < LONG_US else 1.3 * best_us + 300

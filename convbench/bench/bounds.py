@@ -32,3 +32,8 @@ def bound(problem: Problem) -> Bound:
     if problem.dtype == "tf32":
         absolute += 2.0**-9 * (1.5 * sqrt(depth) + 16)
     return Bound(RELATIVE[problem.dtype], absolute)
+
+
+def lenient_bound(problem: Problem) -> Bound:
+    """For cuDNN's plans, which may round far more (Winograd, FFT, partial sums in 16 bits) and still be its best."""
+    return Bound(2.0**-4, 0.2 * sqrt(problem.depth))

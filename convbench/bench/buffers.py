@@ -29,9 +29,9 @@ def set_count(problem: Problem, device: Device, cache: str) -> int:
 
 
 def needed_bytes(problem: Problem, device: Device, cache: str) -> int:
-    """For the sets, and for the fp32 copies that the reference is computed on."""
+    """For the sets, the fp32 copies that the reference is computed on, and the buffer that empties the L2."""
     elements = sum(map(prod, (problem.x_shape, problem.w_shape, problem.y_shape)))
-    return elements * (problem.element_bytes * set_count(problem, device, cache) + 4)
+    return elements * (problem.element_bytes * set_count(problem, device, cache) + 4) + rotation_bytes(device)
 
 
 def fill_with_nan(array: Any) -> None:

@@ -1,7 +1,7 @@
 """What passes between a sweep and its worker processes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from convbench.algorithms.launch import Binary, Plan
@@ -45,7 +45,11 @@ class Job:
     options: Options
     entrants: tuple[Entrant, ...]
     cubins: dict[Binary, bytes]
-    settled: tuple[Result, ...] = field(default=())  # those that did not build, or took a worker down: not to be run
+    settled: tuple[Result, ...] = ()  # those that did not build, or took a worker down: not to be run
+
+    @property
+    def workspace_bytes(self) -> int:
+        return max((entrant.plan.workspace_bytes for entrant in self.entrants), default=0)
 
 
 class Step(NamedTuple):

@@ -1,10 +1,11 @@
 """From a problem to a job: prune the candidates by their estimates, and compile the rest side by side."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 
-from convbench.algorithms import Candidate, ranked
+from convbench.algorithms import Candidate, candidates, ranked
 from convbench.algorithms.case import Case, Refusal
 from convbench.algorithms.launch import Binary
 from convbench.bench.job import Entrant, Job, Label, Options, Result
@@ -31,6 +32,14 @@ def shortlist(case: Case, algorithms: tuple[str, ...]) -> list[tuple[float, Cand
     return chosen
 
 
+def _refusals(case: Case, algorithms: tuple[str, ...]) -> Iterator[Result]:
+    for algorithm in algorithms:
+        try:
+            candidates(case, algorithm)
+        except Refusal as refusal:
+            yield Result(Label(algorithm, "any candidate"), Status.SKIPPED, f"{algorithm} refuses: {refusal}")
+
+
 class Workshop:
     """Compiles on all but one of the cores; that one is the worker's."""
 
@@ -45,7 +54,7 @@ class Workshop:
         """Starts the builds, and returns at once."""
         case = Case(problem, device, exhaustive=options.exhaustive)
         chosen = shortlist(case, options.algorithms)
-        entrants, settled = [], []
+        entrants, settled = [], [] if chosen else list(_refusals(case, options.algorithms))
         for estimate_us, candidate in chosen:
             label = Label(candidate.algorithm, str(candidate))
             if estimate_us > max(TOO_SLOW_US, TOO_SLOW_RATIO * chosen[0][0]):

@@ -17,6 +17,8 @@ from convbench.measurement import BASELINE, Context, Row, Status
 
 WORKER_MODULE = "convbench.bench.worker"
 START_PATIENCE_S = 120
+# CuPy fails on a full disk or a read-only home, where a sweep must go on. It compiles only a few casts here.
+NO_CUPY_CACHE = {"CUPY_CACHE_IN_MEMORY": "1", "CUPY_CACHE_DIR": os.sep}
 
 
 class WorkerLost(Exception):
@@ -39,7 +41,7 @@ class Worker:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | NO_CUPY_CACHE,
             )
 
     def exchange(self, patience_s: float, message: Any = None) -> Any:

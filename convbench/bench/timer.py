@@ -9,6 +9,7 @@ import cupy as cp
 import numpy as np
 
 from convbench.algorithms.case import Case, round_up
+from convbench.algorithms.launch import Tensors
 from convbench.bench.buffers import Buffers, rotation_bytes
 from convbench.bench.cudnn_plans import Run
 from convbench.bench.instruments import idle_plan
@@ -17,7 +18,7 @@ from convbench.cuda.launcher import Launcher
 
 SCREEN_US, SCREEN_LAUNCHES, SCREEN_REPLAYS = 150, 16, 2
 RACE_US, RACE_LAUNCHES = 400, 24  # a replay is at least the one or the other, so that its own start does not count
-SLOW_REPLAY_US = 2000
+BRIEF_REPLAY_US, LONGEST_REPLAY_US = 2000, 30_000
 CONTROL_LAUNCHES = 128
 WATCH_NS, TIME_SLICE_NS = 2_500_000, 200_000
 
@@ -26,6 +27,10 @@ class Graph(NamedTuple):
     executable: Any
     launches: int
     evicts: bool  # its launches touch too little to empty the L2 themselves
+
+    def launch(self, _tensors: Tensors, _stream: int) -> None:
+        """As a `Run`: the tensors and the stream are those that it was captured with."""
+        self.executable.launch()
 
 
 class Timing(NamedTuple):
@@ -38,11 +43,22 @@ class Timing(NamedTuple):
         return cls(median(times_us), (upper - lower) / median(times_us))
 
 
+def eager_us(run: Run, tensors: Tensors) -> float:
+    """One launch outside a graph, host time and all."""
+    stream = cp.cuda.get_current_stream()
+    start = stream.record(cp.cuda.Event())
+    run(tensors, stream.ptr)
+    end = stream.record(cp.cuda.Event())
+    end.synchronize()
+    return 1e3 * cp.cuda.get_elapsed_time(start, end)
+
+
 class Timer:
     def __init__(self, case: Case, buffers: Buffers, cache: str, dependent_launch: bool) -> None:
         self._case, self._sets, self._stream = case, buffers.sets, cp.cuda.get_current_stream()
         self._ordinal, self._dependent_launch = cp.cuda.Device().id, dependent_launch
         self._floor_us = case.device.floor_us(case.problem)
+        self._whole_turns = round_up(min(RACE_LAUNCHES, ceil(RACE_US / self._floor_us)), len(self._sets))
         self._evictor = cp.empty(rotation_bytes(case.device) if cache == "cold" else 0, np.uint8)
 
     def _capture(self, run: Run, launches: int) -> Graph:
@@ -58,11 +74,13 @@ class Timer:
 
     def rotation(self, run: Run) -> Graph:
         """Whole turns through all the buffer sets."""
-        return self._capture(run, round_up(min(RACE_LAUNCHES, ceil(RACE_US / self._floor_us)), len(self._sets)))
+        return self._capture(run, self._whole_turns)
 
-    def excerpt(self, run: Run, rough_us: float) -> Graph:
-        """For a candidate so slow that whole turns would hold up the sweep."""
-        return self._capture(run, min(RACE_LAUNCHES, ceil(SLOW_REPLAY_US / rough_us)))
+    def for_race(self, run: Run, rough_us: float, briefly: bool) -> Graph:
+        """Whole turns, unless they would hold up the sweep."""
+        if briefly or rough_us * self._whole_turns > LONGEST_REPLAY_US:
+            return self._capture(run, min(RACE_LAUNCHES, ceil(BRIEF_REPLAY_US / rough_us)))
+        return self.rotation(run)
 
     def control(self) -> Graph:
         idle = Launcher(idle_plan(self._case.device), self._ordinal, self._dependent_launch)

@@ -10,15 +10,18 @@ import numpy as np
 
 from convbench.algorithms.case import Case
 from convbench.algorithms.launch import Tensors
-from convbench.bench.bounds import bound, rounding_error
+from convbench.bench.bounds import bound, lenient_bound, rounding_error
 from convbench.bench.buffers import GUARD_BYTES, NAN_BYTE, Buffers, fill_with_nan
 from convbench.bench.cudnn_plans import REFUSALS, Plans, Run
 from convbench.bench.instruments import reference_plan, verify_plan
 from convbench.bench.job import Announce, Label, Step
+from convbench.bench.timer import eager_us
 from convbench.cuda.launcher import Launcher
 from convbench.measurement import BASELINE
 from convbench.problem import Problem
 
+CUDNN_IS_WRONG = "checked against fp64 sums, as cuDNN is wrong in fp32"
+CUDNN_HAS_NO_PLAN = "checked against fp64 sums, as cuDNN has no plan in fp32"
 RANDOM_SAMPLES = 128
 REFERENCE_PLANS_TRIED = 2
 SLOWEST_FLOPS_PER_S = 2e10  # no working kernel is slower, so one that takes longer is taken to hang
@@ -52,7 +55,7 @@ class Validator:
 
     def __init__(self, case: Case, buffers: Buffers, announce: Announce, barred: Container[Label]) -> None:
         self._case, self._buffers, self._ordinal = case, buffers, cp.cuda.Device().id
-        self._stream = cp.cuda.get_current_stream()
+        self._announce, self._stream = announce, cp.cuda.get_current_stream()
         self._expected = cp.empty(prod(case.problem.y_shape), np.float32)
         self.note = self._expect_from_cudnn(announce, barred)
         announce(Step((), 6 * patience_s(case.problem)))
@@ -60,19 +63,25 @@ class Validator:
             self._run_reference(self._expected)
         self._findings = cp.empty(2, np.uint64)
         self._guard = GUARD_BYTES // case.element_bytes
-        plan = verify_plan(case, self._expected.data.ptr, self._findings.data.ptr, self._guard, bound(case.problem))
-        self._verify = Launcher(plan, self._ordinal, dependent=False)
+        pointers = self._expected.data.ptr, self._findings.data.ptr
+        self._verify, self._verify_leniently = (
+            Launcher(verify_plan(case, *pointers, self._guard, allowed(case.problem)), self._ordinal, dependent=False)
+            for allowed in (bound, lenient_bound)
+        )
 
     def _run_reference(self, result: Any, indices: int = 0, claimed: int = 0) -> None:
         launcher = Launcher(reference_plan(self._case, result.size, indices, claimed), self._ordinal, dependent=False)
         launcher(self._buffers.sets[0]._replace(y=result.data.ptr), self._stream.ptr)
 
+    def _expected_holds_at(self, indices: list[int]) -> bool:
+        on_device, errors = cp.asarray(indices, np.int64), cp.empty(len(indices), np.float32)
+        self._run_reference(errors, on_device.data.ptr, self._expected.data.ptr)
+        return bool(np.all(np.abs(errors.get()) <= rounding_error(self._case.problem.depth)))
+
     def _expect_from_cudnn(self, announce: Announce, barred: Container[Label]) -> str:
         """Empty on success, else why fp64 sums must serve."""
         problem, plans = self._case.problem, Plans.for_reference(self._case.problem)
         x, w = (stack.first.astype(np.float32, copy=False) for stack in (self._buffers.x, self._buffers.w))
-        indices = cp.asarray(sampled_outputs(problem), np.int64)
-        errors = cp.empty(indices.size, np.float32)
         tried = 0
         for name in plans.names:
             label = Label(BASELINE, f"{name} as the fp32 reference")
@@ -86,27 +95,30 @@ class Validator:
                 run(Tensors(x.data.ptr, w.data.ptr, 0, self._expected.data.ptr, 0), self._stream.ptr)
             except REFUSALS:
                 continue
-            self._run_reference(errors, indices.data.ptr, self._expected.data.ptr)
-            if np.all(np.abs(errors.get()) <= rounding_error(problem.depth)):
+            if self._expected_holds_at(sampled_outputs(problem)):
                 return ""
             if (tried := tried + 1) == REFERENCE_PLANS_TRIED:
                 break
-        return f"checked against fp64 sums, as cuDNN {'is wrong' if tried else 'has no plan'} in fp32"
+        return CUDNN_IS_WRONG if tried else CUDNN_HAS_NO_PLAN
 
-    def check(self, run: Run, workspace_bytes: int = 0) -> Verdict:
-        buffers, stream = self._buffers, self._stream
+    def check(self, run: Run, workspace_bytes: int = 0, leniently: bool = False) -> Verdict:
+        buffers = self._buffers
         fill_with_nan(buffers.y.guarded)
         fill_with_nan(buffers.workspace)
         self._findings.data.memset_async(0, self._findings.nbytes)
-        start = stream.record(cp.cuda.Event())
-        run(buffers.sets[0], stream.ptr)
-        end = stream.record(cp.cuda.Event())
-        self._verify(buffers.sets[0], stream.ptr)
+        time_us = eager_us(run, buffers.sets[0])
+        (self._verify_leniently if leniently else self._verify)(buffers.sets[0], self._stream.ptr)
         findings = self._findings.get()
-        fault = self._describe(int(findings[0]) - 1 - self._guard) if findings[0] else ""
+        index = int(findings[0]) - 1 - self._guard
+        if 0 <= index < self._expected.size and not self.note and not self._expected_holds_at([index]):
+            self.note = CUDNN_IS_WRONG
+            self._announce(Step((), 6 * patience_s(self._case.problem)))
+            self._run_reference(self._expected)
+            return self.check(run, workspace_bytes, leniently)
+        fault = self._describe(index) if findings[0] else ""
         if workspace_bytes and np.any(buffers.workspace[workspace_bytes:][:GUARD_BYTES].get() != NAN_BYTE):
             fault = "it writes past the end of its workspace"
-        return Verdict(float(findings.view(np.float32)[2]), fault, 1e3 * cp.cuda.get_elapsed_time(start, end))
+        return Verdict(float(findings.view(np.float32)[2]), fault, time_us)
 
     def _describe(self, index: int) -> str:
         problem, buffers = self._case.problem, self._buffers

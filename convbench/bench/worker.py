@@ -21,14 +21,16 @@ def _serve(ordinal: int, connection: Connection) -> None:
     import cupy as cp
 
     from convbench.bench.buffers import needed_bytes
+    from convbench.bench.cudnn_plans import WORKSPACE_BYTES
     from convbench.bench.job import Job, Report, Result, Versions
     from convbench.bench.search import Search
     from convbench.cuda import driver, monitor
     from convbench.measurement import Status
 
     def out_of_memory(job: Job) -> Report:
-        needed_gib = needed_bytes(job.problem, driver.describe(ordinal), job.options.cache) / 2**30
-        note = f"out of memory: measuring needs {needed_gib + 1.2:.1f} GiB, and the GPU has {free_gib:.1f} GiB free"
+        needed = needed_bytes(job.problem, driver.describe(ordinal), job.options.cache) + job.workspace_bytes
+        needed_gib = (needed + WORKSPACE_BYTES) / 2**30
+        note = f"out of memory: measuring needs {needed_gib:.1f} GiB, and the GPU has {free_gib:.1f} GiB free"
         labels = {entrant.label.algorithm: entrant.label for entrant in reversed(job.entrants)}
         return Report([Result(label, Status.SKIPPED, note) for label in labels.values()])
 

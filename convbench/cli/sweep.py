@@ -13,9 +13,13 @@ from convbench.errors import InputError
 def _output_path(files: Sequence[Path], output: Path | None) -> Path:
     """Checked before any GPU work, so that hours of it do not end at a path that cannot be written."""
     path = output or Path("results") / f"{files[0].stem}.csv"
-    if any(path.resolve() == file.resolve() for file in files):
+    try:
+        overwrites = any(path.resolve() == file.resolve() for file in files)
+        existing = next(each for each in (path, *path.absolute().parents) if each.exists())
+    except (OSError, RuntimeError) as error:  # a name that is too long, or a loop of links
+        raise InputError(f"{path}: cannot be written: {error}") from error
+    if overwrites:
         raise InputError(f"{path}: the results would overwrite this sweep file: name another with -o")
-    existing = next(each for each in (path, *path.absolute().parents) if each.exists())
     if not os.access(existing, os.W_OK) or existing.is_dir() == (existing == path):
         raise InputError(f"{path}: cannot be written")
     return path
@@ -59,9 +63,9 @@ def command(
     problems, path = shared.chosen_problems(files, patterns), _output_path(files, output)
     options = Options(algorithms, cache, dependent_launch, exhaustive)
     with measured(problems, options, path, devices, scheduler) as rows:
+        outcomes = summarise(rows)
+        print_summary(out, outcomes)  # first, so that a full disk does not cost the figures too
         write_results(path, rows)
-    outcomes = summarise(rows)
-    print_summary(out, outcomes)
     note(f"wrote {path}")
     if any(outcome.failed or not outcome.winner for outcome in outcomes):
         raise SystemExit(1)

@@ -32,5 +32,5 @@ def clocks_dropped(ordinal: int) -> bool:
     """Whether heat or the power supply is holding the clocks down right now. Some virtual GPUs do not say."""
     try:
         return bool(pynvml.nvmlDeviceGetCurrentClocksEventReasons(_handle(ordinal)) & SLOWDOWNS)
-    except pynvml.NVMLError_NotSupported:
+    except pynvml.NVMLError:
         return False
