@@ -4,7 +4,8 @@
 // within a tap the group's input channels, X_VECTOR at a time. Neighbouring threads take LANES blocks of channels and
 // then the next pixels, so that a warp shares both its inputs and its weights through L1.
 //
-// Constants: those above, THREADS, and the ones of geometry.cuh and epilogue.cuh.
+// Constants: those above, ONE_VECTOR (X_VECTOR is all the group has), THREADS, and the ones of geometry.cuh and
+// epilogue.cuh.
 
 #include "epilogue.cuh"
 #include "geometry.cuh"
@@ -38,23 +39,27 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
 #pragma unroll 1
   for (u32 k = 0; k < g.depth;) {
-    const Place tap = g.tap(k);
-    bool inside[PIXELS];
+    Place tap = g.tap(k);
+#pragma unroll(ONE_VECTOR && PIXELS * CHANNELS * X_VECTOR <= 16 ? 4 : 1)  // so that several loads are in flight
+    for (u32 q = 0; q < g.taps[2].value;
+         ++q, tap.at[2] += g.dilation[2], tap.offset += Offset(g.dilation[2] * g.x_stride[2])) {
+      bool inside[PIXELS];
 #pragma unroll
-    for (int p = 0; p < PIXELS; ++p) inside[p] = g.inside(pixels[p], tap);
+      for (int p = 0; p < PIXELS; ++p) inside[p] = g.inside(pixels[p], tap);
 #pragma unroll 1
-    for (u32 c = 0; c < g.group_in.value; c += X_VECTOR, k += X_VECTOR) {
-      Vector<X_VECTOR> inputs[PIXELS], weights[CHANNELS];
+      for (u32 c = 0; c < (ONE_VECTOR ? X_VECTOR : g.group_in.value); c += X_VECTOR, k += X_VECTOR) {
+        Vector<X_VECTOR> inputs[PIXELS], weights[CHANNELS];
 #pragma unroll
-      for (int p = 0; p < PIXELS; ++p)
-        inputs[p] = Vector<X_VECTOR>::load(x + Offset(pixels[p].offset + tap.offset + c), inside[p]);
+        for (int p = 0; p < PIXELS; ++p)
+          inputs[p] = Vector<X_VECTOR>::load(x + Offset(pixels[p].offset + tap.offset + c), inside[p]);
 #pragma unroll
-      for (int j = 0; j < CHANNELS; ++j)
-        weights[j] = Vector<X_VECTOR>::load(w + (Offset(j) * g.depth + k), j < channels);
+        for (int j = 0; j < CHANNELS; ++j)
+          weights[j] = Vector<X_VECTOR>::load(w + (Offset(j) * g.depth + k), j < channels);
 #pragma unroll
-      for (int i = 0; i < X_VECTOR * PIXELS * CHANNELS; ++i) {
-        const int e = i / (PIXELS * CHANNELS), p = i / CHANNELS % PIXELS, j = i % CHANNELS;
-        sums[p][j] = fmaf(inputs[p][e], weights[j][e], sums[p][j]);
+        for (int i = 0; i < X_VECTOR * PIXELS * CHANNELS; ++i) {
+          const int e = i / (PIXELS * CHANNELS), p = i / CHANNELS % PIXELS, j = i % CHANNELS;
+          sums[p][j] = fmaf(inputs[p][e], weights[j][e], sums[p][j]);
+        }
       }
     }
   }

@@ -68,7 +68,7 @@ inline Parts split_tf32(u32 bits) {
 
 // COUNT neighbouring elements, held in whole registers and moved by one instruction.
 template <int COUNT>
-struct alignas(COUNT* ELEMENT_BYTES < 4 ? 4 : COUNT * ELEMENT_BYTES) Vector {
+struct alignas(4 * ceil_div(COUNT, PER_WORD)) Vector {
   static constexpr int BYTES = COUNT * ELEMENT_BYTES;
   u32 words[ceil_div(BYTES, 4)];
 

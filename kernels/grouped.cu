@@ -2,9 +2,9 @@
 //
 // Mapping. A bundle is a few whole groups, whose inputs are whole chunks and whose outputs are a multiple of 8. A tile
 // holds BUNDLES of them, and each is a product of its own: wgmma is only BUNDLE_OUT wide. ldmatrix gathers a tap from
-// the patch, so the input is read once whatever the stride. See tma_packed.cuh for the roles. A bundle's weights are
-// block-diagonal, and filled up with zeros to whole steps. So a NaN or infinity can spread to nearby groups, in its own
-// sample.
+// the patch, so the input is read once whatever the stride. See tma_packed.cuh for the roles.
+// A bundle's weights are block-diagonal, and filled up with zeros to whole steps. So a NaN or infinity can spread to
+// nearby groups, in its own sample.
 //
 // Limits. The pointer and strides of x are multiples of 16 bytes.
 // Constants: BUNDLES, BUNDLE_GROUPS, GROUP_IN, GROUP_OUT, TAPS_DEEP, TAPS_HIGH, TAPS_WIDE, PIXEL_BYTES (in a patch),

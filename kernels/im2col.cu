@@ -16,7 +16,7 @@ constexpr int PITCH = ROW_BYTES + 16;  // an odd number of chunks, so that ldmat
 constexpr int TILE_DEPTH = ROW_BYTES / ELEMENT_BYTES, ROW_VECTORS = TILE_DEPTH / X_VECTOR;
 constexpr int ROWS_AT_ONCE = THREADS / ROW_VECTORS;
 constexpr int M_TILES = TILE_PIXELS / WARPS_DOWN / 16, N_TILES = TILE_CHANNELS / WARPS_ACROSS / 8;
-constexpr int JOINED = least(N_TILES, PER_CHUNK / 2);  // 8-channel tiles whose sums leave in one store
+constexpr int JOINED = least(N_TILES, ceil_div(Y_VECTOR, 2));  // 8-channel tiles whose sums leave in one store
 
 struct Storage {
   char x[STAGES][TILE_PIXELS][PITCH], w[STAGES][TILE_CHANNELS][PITCH];

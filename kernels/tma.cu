@@ -4,12 +4,12 @@
 // the other way round, which suits channel counts that are no multiple of 64. The depth is walked in chunks of
 // K_STEPS x 32 bytes of channels. For each chunk, a tap is reached in one of two ways:
 //   reloaded  the x loader fetches the tile's pixels again, moved by the tap: as an im2col run or as a box
-//   shifted   the box was loaded with its halo, and the operand starts some rows further on (the swizzle goes by
-//   address)
+//   shifted   the box was loaded with its halo, and the operand starts some rows further on
 // The host chooses the way for each axis. A "load" below is one chunk at one reloaded tap, and serves all shifted taps.
 //
 // Roles. One thread loads x, one loads w, one stores; the consumers multiply. See tma_pipeline.cuh for the barriers.
-// Blocks are persistent, unless the depth is split: then a cluster computes one tile, each block a range of its loads.
+// A block takes every gridDim-th tile. Where the depth is split, a cluster computes one tile, and each of its blocks a
+// range of the loads.
 //
 // f32 takes x through registers, where it is split into tf32 parts; the weights arrive split, as two planes.
 //
@@ -202,7 +202,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if (warp == STORER && STAGES_OUTPUT) prefetch_map(y_map);
   }
   init_barriers(warp, walk.x_slots.count.value, walk.w_slots.count.value);
-  PARTS* SHARERS > 1 ? sync_cluster() : __syncthreads();
+  (PARTS > 1 || SHARERS > 1) ? sync_cluster() : __syncthreads();
 
   const Share share(walk);
   if (warp < CONSUMER_WARPS) {

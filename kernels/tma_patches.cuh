@@ -24,8 +24,7 @@ inline int start_block(const TensorMap& x, const TensorMap& y_map, const Patches
   return warp;
 }
 
-// Run by the warps that do not multiply. `load(ring, corner)` starts the load of the patch whose first pixel is
-// `corner`.
+// Run by the warps that do not multiply. `load(ring, corner)` starts the load of a patch from its first pixel.
 template <class Load>
 inline void move_patches(const TensorMap& y_map, const Tiles& tiles, const Patches& patches, int warp, Load load) {
   if (!elect_one()) return;

@@ -86,8 +86,7 @@ struct Slots {
 };
 
 // The block, or the cluster, synchronises after this. A warp sets up its barriers one after the other, some 50 cycles
-// each, and where the kernel before leaves no room to start early, all of that is waited for. So the warps share them
-// out.
+// each, and where the kernel before leaves no room to start early, all of that is waited for. So all warps take part.
 inline void init_barriers(int warp, int x_slots, int w_slots) {
   constexpr int WARPS = THREADS / 32;
   if (!elect_one()) return;

@@ -127,7 +127,7 @@ def test_an_algorithm_refuses_only_what_it_cannot_serve(fields, refusing):
 @pytest.mark.parametrize(("rank", "last"), [(1, 32768), (2, 128), (3, 16)])
 def test_im2col_maps_are_used_up_to_their_corner_limit_and_boxes_beyond(rank, last):
     def uses_runs(dilation):
-        problem = Problem(in_channels=64, out_channels=64, size=[last + 4] * rank, kernel=2, dilation=dilation)
+        problem = Problem(batch=2, in_channels=64, out_channels=64, size=[last + 4] * rank, kernel=2, dilation=dilation)
         case = Case(problem, H100, exhaustive=True)
         return any(candidate.plan(case).launches[0].arguments[0].corners for candidate in candidates(case, "tma"))
 

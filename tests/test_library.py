@@ -239,7 +239,7 @@ def launches(monkeypatch):
     monkeypatch.setattr(call, "Launcher", launcher)
     monkeypatch.setattr(tables, "_registered", [])
     yield seen
-    for cached in (conv.prepared_call, matmul.prepared_call, arrays_for):
+    for cached in (conv.prepared_call, matmul._prepared, arrays_for):
         cached.cache_clear()
 
 

@@ -45,7 +45,7 @@ def estimate_us(case: Case, c: Config) -> float:
     steps, taps = case.problem.depth // vector, case.problem.depth // case.group_in
     converted = (c.pixels + c.channels) * vector if case.element_bytes == 2 else 0
     step = c.pixels * c.channels * vector + converted + LOAD_INSTRUCTIONS * (c.pixels + c.channels)
-    instructions = steps * step + 30 * taps + 100
+    instructions = steps * step + 10 * taps + 100
     # L1 serves one line a cycle, and each pixel and each channel block of a warp lies in a line of its own.
     group_lanes = ceil_div(c.lanes * c.channels * case.group_in * case.element_bytes, 128 * case.group_out)
     lines = steps * (c.pixels * 32 // c.lanes * group_lanes + c.channels * c.lanes)
@@ -65,6 +65,7 @@ def plan(case: Case, c: Config) -> Plan:
         PIXELS=c.pixels,
         CHANNELS=c.channels,
         LANES=c.lanes,
+        ONE_VECTOR=gather_vector(case) == case.group_in,
         X_VECTOR=gather_vector(case),
         Y_VECTOR=min(c.channels, case.y_vector(case.group_out)),
     )

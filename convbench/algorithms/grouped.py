@@ -25,7 +25,7 @@ class Config(NamedTuple):
     width: int
     images: int
     height: int
-    groups: int
+    warpgroups: int
     m_blocks: int
     blocks: int
 
@@ -62,7 +62,7 @@ class _Shape:
         )
         self.frame = Frame(
             case,
-            Crew(c.groups, c.m_blocks, c.blocks),
+            Crew(c.warpgroups, c.m_blocks, c.blocks),
             Tiling(case.problem.batch, case.out, c.width, c.images, c.height, c.width),
             c.bundles * self.bundle_out,
             prod(case.taps) * bundle_steps,

@@ -67,7 +67,7 @@ def candidates(case: Case) -> Iterator[Config]:
             # A thread's copies are unrolled, and each holds an address in registers.
             copies = (pixels + channels) * row_bytes // vector_bytes // _threads(config)
             worthwhile = stages == 2 or depth_bytes > 2 * row_bytes
-            unrolled = copies <= (32 if pixels * channels <= 64 * 64 else 16)
+            unrolled = copies <= (32 if pixels * channels <= 64 * 64 else 24 if vector_bytes > 2 else 16)
             if worthwhile and unrolled and _shared_bytes(case, config) <= case.device.shared_bytes:
                 yield config
 

@@ -74,11 +74,6 @@ class TensorMap:
                 f"TMA's im2col corners lie from {-limit} to {limit - 1} at this rank",
             )
 
-    @property
-    def span_bytes(self) -> int:
-        outer = zip(self.extents[1:], self.strides_bytes, strict=True)
-        return self.extents[0] * MAP_ELEMENT_BYTES[self.element] + sum((n - 1) * stride for n, stride in outer)
-
 
 class UnusedTensorMap(ctypes.Structure):
     _fields_ = (("opaque", ctypes.c_uint64 * 16),)

@@ -126,9 +126,9 @@ def plan(case: Case, c: Config) -> Plan:
     view, case, tiling = s.view, s.view.case, s.patch.tiling
     require(c.parts <= min(MAX_PARTS, s.loads), "the depth has too few loads for that many parts")
     # Built for as many blocks an SM as its registers allow: one binary then serves every choice of `blocks`.
-    roomy = [blocks for blocks in (1, 2, 3) if s.registers <= launch_registers(s.warpgroups, blocks)]
+    roomy = [blocks for blocks in (1, 2, 3) if s.registers <= launch_registers(s.consumers, blocks)]
     bound = max([c.blocks, *roomy])
-    threads = 128 * (s.warpgroups + 1)
+    threads = 128 * (s.consumers + 1)
     binary = hopper_binary(
         "tma",
         case,
@@ -136,7 +136,7 @@ def plan(case: Case, c: Config) -> Plan:
         s.n,
         PIXELS_ON_M=c.pixels_on_m,
         M_BLOCKS=s.m_blocks,
-        GROUPS=c.groups,
+        GROUPS=c.warpgroups,
         TEAMS=c.teams,
         ROW_BYTES=view.row_bytes,
         K_STEPS=view.k_steps,
@@ -146,17 +146,17 @@ def plan(case: Case, c: Config) -> Plan:
         RUN_RANK=case.problem.rank if c.fetch == Fetch.RUN else 0,
         PIECES=s.patch.pieces,
         RESIDENT=s.resident,
-        STAGES_OUTPUT=c.staged,
+        STAGES_OUTPUT=s.staged,
         OVERLAID=s.overlaid,
         PARTS=c.parts,
         SHARERS=c.sharers,
         STAGE_ROW=s.stage_row_bytes,
         THREADS=threads,
         BLOCKS_PER_SM=bound,
-        CONSUMER_REGISTERS=0 if bound in roomy else consumer_registers(s.warpgroups, bound),
+        CONSUMER_REGISTERS=0 if bound in roomy else consumer_registers(s.consumers, bound),
         PRODUCER_REGISTERS=PRODUCER_REGISTERS,
         WALK_BYTES=sizeof(_Walk),
     )
-    y_map = tiling.y_map(case, s.stage_row_bytes) if c.staged else UnusedTensorMap()
+    y_map = tiling.y_map(case, s.stage_row_bytes) if s.staged else UnusedTensorMap()
     arguments = _x_map(s), _w_map(s), y_map, BIAS, Y, tiling.tiles(case, c.channels), _walk(s)
     return view.sources.plan(Launch(binary, s.grid * c.parts, threads, s.shared_bytes, arguments, c.parts * c.sharers))

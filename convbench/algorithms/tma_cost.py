@@ -62,49 +62,51 @@ def rough_cycles(view: View, patch: Patch, channels: int, pixels_on_m: int, part
     return waves * (steps * step + 100) + m_blocks * n * (6 if parts == 1 else 14) + (400 if parts > 1 else 0)
 
 
-def estimate_us(s: Shape) -> float:
+def _main_loop_cycles(s: Shape, per_sm: int, together: int) -> float:
+    """Of one tile, on an SM that computes `per_sm` of them in `together` blocks at a time."""
     view, c, case = s.view, s.config, s.view.case
-    blocks, sms = s.grid * c.parts, cluster_sms(case.device.sms, c.parts * c.sharers)
-    together = min(c.blocks, ceil_div(blocks, sms))
-    per_sm = ceil_div(s.tiles * c.parts, sms)
-
     own = view.k_steps * s.m_blocks * _wgmma_cycles(view, s.n)
     alone = own + SPLIT_STEP_CYCLES if view.split else max(own, STEP_CYCLES)
-    products = s.steps * max(
-        own * c.groups, alone / (together * (c.teams if view.split and per_sm > 4 * s.steps else 1))
-    )
+    products = s.steps * max(own * c.warpgroups, alone / together)
 
-    w_share = 1 / s.rounds if s.resident else 1
-    x_bytes, w_bytes = s.block_loads * s.x_bytes, s.steps * s.w_bytes * w_share
+    x_bytes, w_bytes = s.block_loads * s.x_bytes, s.steps * s.w_bytes / (s.rounds if s.resident else 1)
     port = (x_bytes + w_bytes) / view.row_bytes * LOAD_CYCLES_PER_ROW * max(view.row_bytes, 64) / 128
+
     x_trips = s.block_loads / (s.x_slots - 0.5) if s.x_slots < s.block_loads * s.rounds else 0
     w_trips = s.steps / (s.w_slots - 1) if not s.resident and s.w_slots < s.steps * s.rounds else 0
     latency = LATENCY_CYCLES * max(x_trips, w_trips) / together
+
     x_served = min(1 / c.sharers, UNSHARED + max(1 / s.channel_tiles, s.patch.boxes / GPC_SMS))
     x_served *= ALIASING_COST if case.group_in * case.element_bytes % 4096 == 0 else 1
     w_served = min(1, UNSHARED + s.channel_tiles * c.parts / GPC_SMS)
     l2 = s.tiles * c.parts / per_sm * (x_bytes * x_served + w_bytes * w_served) / L2_BYTES_PER_CYCLE
-    main = (products**OVERLAP + port**OVERLAP + latency**OVERLAP + l2**OVERLAP) ** (1 / OVERLAP)
+    return (products**OVERLAP + port**OVERLAP + latency**OVERLAP + l2**OVERLAP) ** (1 / OVERLAP)
 
-    outputs, output_bytes = s.columns * c.channels, s.columns * c.channels * case.element_bytes
+
+def _sm_cycles(s: Shape, per_sm: int, together: int) -> float:
+    c, main = s.config, _main_loop_cycles(s, per_sm, together)
     if c.parts > 1:
-        epilogue = REDUCE_CYCLES_PER_OUTPUT * outputs
+        epilogue = REDUCE_CYCLES_PER_OUTPUT * s.columns * c.channels
     else:
-        epilogue = TILE_CYCLES + s.sums * (STAGE_CYCLES_PER_SUM if c.staged else STORE_CYCLES_PER_SUM)
-    if c.teams * together > 1:
-        cycles = (
-            per_sm * max(main + HIDDEN_EPILOGUE * epilogue, (main + epilogue) / (c.teams * together)) + epilogue / 2
-        )
-    else:
-        cycles = per_sm * (main + epilogue)
+        epilogue = TILE_CYCLES + s.sums * (STAGE_CYCLES_PER_SUM if s.staged else STORE_CYCLES_PER_SUM)
+    restarts = per_sm / s.rounds * RESTART_CYCLES if c.rounds else 0
+    if (in_flight := c.teams * together) == 1:
+        return per_sm * (main + epilogue) + restarts
+    return per_sm * max(main + HIDDEN_EPILOGUE * epilogue, (main + epilogue) / in_flight) + epilogue / 2 + restarts
+
+
+def estimate_us(s: Shape) -> float:
+    c, case = s.config, s.view.case
+    sms = cluster_sms(case.device.sms, c.parts * c.sharers)
+    per_sm, together = ceil_div(s.tiles * c.parts, sms), min(c.blocks, ceil_div(s.grid * c.parts, sms))
+    output_bytes = s.columns * c.channels * case.element_bytes
 
     partial_lines = s.channel_tiles > 1 and c.channels * case.element_bytes % 128 > 0
-    memory_share = (
-        DEALT_MEMORY_SHARE if c.rounds else MEMORY_SHARE
-    ) + MEMORY_COST_OF_LARGE_TILES * output_bytes / 65536
-    memory_us = case.memory_us * (memory_share + MEMORY_COST_OF_PARTIAL_LINES * partial_lines)
+    memory_share = DEALT_MEMORY_SHARE if c.rounds else MEMORY_SHARE
+    memory_share += MEMORY_COST_OF_LARGE_TILES * output_bytes / 65536 + MEMORY_COST_OF_PARTIAL_LINES * partial_lines
+    busy_us = overlapped(_sm_cycles(s, per_sm, together) / CYCLES_PER_US, case.memory_us * memory_share, MEMORY_OVERLAP)
+
     ends = FIRST_CYCLES_PER_BYTE * (s.x_bytes + s.w_bytes) + LAST_CYCLES_PER_BYTE * output_bytes / c.parts
     crowded = together * 2 * s.shared_bytes > case.device.shared_bytes
-    fixed_us = view.sources.estimate_us + START_US + CROWDED_US * crowded + CLUSTER_US * (c.parts * c.sharers > 1)
-    cycles += per_sm / s.rounds * RESTART_CYCLES * (c.rounds > 0)
-    return fixed_us + ends / CYCLES_PER_US + overlapped(cycles / CYCLES_PER_US, memory_us, MEMORY_OVERLAP)
+    start_us = s.view.sources.estimate_us + START_US + CROWDED_US * crowded + CLUSTER_US * (c.parts * c.sharers > 1)
+    return start_us + ends / CYCLES_PER_US + busy_us

@@ -27,13 +27,13 @@ MEMORY_OVERLAP = 4.6
 class Crew(NamedTuple):
     """Who computes a tile: its warpgroups, the 64-pixel products of each, and the blocks that share an SM."""
 
-    groups: int
+    warpgroups: int
     m_blocks: int
     blocks: int
 
     @property
     def columns(self) -> int:
-        return 64 * self.groups * self.m_blocks
+        return 64 * self.warpgroups * self.m_blocks
 
 
 class Frame(Stream):
@@ -45,7 +45,7 @@ class Frame(Stream):
         self.crew, self.steps = crew, steps
         self.weight_bytes = steps * channels * 32 * (2 if case.problem.dtype == "f32" else 1)
         super().__init__(case, tiling, channels, crew.columns, patch_bytes, self.weight_bytes, crew.blocks)
-        self.threads = 128 * crew.groups + 64
+        self.threads = 128 * crew.warpgroups + 64
         self.registers = max(64, crew.m_blocks * channels // 2 + held_registers + (28 if self.staged else 44))
         most_blocks = resident_blocks(case.device, self.threads, self.registers)
         self.fits &= self.registers <= 248 and most_blocks >= crew.blocks
@@ -54,7 +54,7 @@ class Frame(Stream):
         """From the cycles that one 64-pixel product keeps the SM busy, and that it takes a warpgroup alone."""
         case, crew = self.case, self.crew
         output_bytes = crew.columns * self.channels * case.element_bytes
-        busy = BUSY_SHARE * crew.groups * crew.m_blocks * busy_cycles + output_bytes / 64 + self.patch_bytes / 128
+        busy = BUSY_SHARE * crew.warpgroups * crew.m_blocks * busy_cycles + output_bytes / 64 + self.patch_bytes / 128
         epilogue = 0 if self.staged else self.channels * STORE_CYCLES_PER_CHANNEL
         alone = crew.m_blocks * (alone_cycles + epilogue) + TILE_CYCLES
         per_sm = ceil_div(self.grid, case.device.sms)
@@ -72,7 +72,7 @@ class Frame(Stream):
         binary = self.binary(
             kernel,
             instruction_n,
-            GROUPS=self.crew.groups,
+            GROUPS=self.crew.warpgroups,
             M_BLOCKS=self.crew.m_blocks,
             STEPS=self.steps,
             WEIGHT_BYTES=self.weight_bytes,

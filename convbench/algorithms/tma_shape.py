@@ -45,11 +45,10 @@ class Config(NamedTuple):
     height: int
     channels: int
     pixels_on_m: int
-    groups: int  # warpgroups that share a tile
+    warpgroups: int  # that share a tile
     teams: int  # 2 take tiles in turn
     parts: int  # blocks of a cluster that share a tile's depth
     sharers: int  # blocks of a cluster that load their pixels once for all
-    staged: int
     blocks: int  # that an SM has room for. Room that is left lets the next kernel start early
     rounds: int  # the most tiles that a block takes; 0 for as many as leave the SMs one wave of blocks
 
@@ -169,8 +168,8 @@ def _spare_registers(view: View, c: Config, n: int, sums: int) -> int:
     """What a consumer needs beside its sums."""
     if view.split:  # a partial sum, and x in two parts
         return sums + 12 * view.k_steps + 40
-    if c.staged or c.parts > 1:
-        return 32 if c.staged and sums <= 64 else 40
+    if view.can_stage or c.parts > 1:
+        return 32 if c.parts == 1 and sums <= 64 else 40
     return 40 + (n // 4 if c.pixels_on_m else n // 2)  # addresses and bounds of the fragments
 
 
@@ -180,14 +179,14 @@ class Shape:
     def __init__(self, view: View, patch: Patch, c: Config) -> None:
         case, device = view.case, view.case.device
         self.view, self.patch, self.config, self.fits = view, patch, c, False
-        self.m_blocks = ceil_div(patch.columns if c.pixels_on_m else c.channels, 64 * c.groups)
+        self.m_blocks = ceil_div(patch.columns if c.pixels_on_m else c.channels, 64 * c.warpgroups)
         self.n = c.channels if c.pixels_on_m else round_up(patch.columns, 8)
-        self.columns = 64 * self.m_blocks * c.groups if c.pixels_on_m else self.n
+        self.columns = 64 * self.m_blocks * c.warpgroups if c.pixels_on_m else self.n
         self.sums = self.m_blocks * self.n // 2
-        self.warpgroups = c.groups * c.teams
+        self.consumers = c.warpgroups * c.teams
         self.registers = self.sums + _spare_registers(view, c, self.n, self.sums)
         # ptxas also wants one instruction's operands to fit the count that the kernel is launched with.
-        crew = self.warpgroups, c.blocks
+        crew = self.consumers, c.blocks
         if self.registers > consumer_registers(*crew) or self.n // 2 + 28 > launch_registers(*crew):
             return
 
@@ -203,11 +202,11 @@ class Shape:
         self.grid = self.tiles if c.parts > 1 else min(self.tiles, most_blocks)
         self.rounds = ceil_div(self.tiles, self.grid)
 
-        self.stage_row_bytes = stage_row_bytes(case, c.channels)
+        self.staged, self.stage_row_bytes = view.can_stage and c.parts == 1, stage_row_bytes(case, c.channels)
         self.stage_block_bytes = self.epilogue_bytes = 0
         if c.parts > 1:
-            self.epilogue_bytes = round_up(self.sums // 4, c.parts) * 16 * 128 * c.groups
-        elif c.staged:
+            self.epilogue_bytes = round_up(self.sums // 4, c.parts) * 16 * 128 * c.warpgroups
+        elif self.staged:
             box_columns = patch.tiling.pitch * c.images * c.height
             self.stage_block_bytes = stage_block_bytes(self.stage_row_bytes, max(self.columns, box_columns))
             self.epilogue_bytes = c.channels * case.element_bytes // self.stage_row_bytes * self.stage_block_bytes

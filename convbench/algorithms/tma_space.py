@@ -142,7 +142,7 @@ def _tiles(view: View) -> Iterator[Tile]:
 
 
 def _variants(view: View, tile: Tile) -> Iterator[Shape]:
-    """The ways to run a tile: its warpgroups, its epilogue, and the blocks that share an SM."""
+    """The ways to run a tile: its warpgroups, its cluster, and the blocks that share an SM."""
     patch, sms = tile.patch, view.case.device.sms
     box = patch.fetch, patch.tiling.width, patch.tiling.images, patch.tiling.height, tile.channels, tile.pixels_on_m
     m_blocks = ceil_div(patch.columns if tile.pixels_on_m else tile.channels, 64)
@@ -150,21 +150,20 @@ def _variants(view: View, tile: Tile) -> Iterator[Shape]:
     tiles = patch.boxes * channel_tiles
     many = tiles > sms
     spread = m_blocks if view.split or m_blocks < 4 else 2
-    crews = [(spread, 1, 1, 0), (spread, 1, 2, 0)]  # groups, teams, blocks, rounds
+    crews = [(spread, 1, 1, 0), (spread, 1, 2, 0)]  # warpgroups, teams, blocks, rounds
     if many:
         crews += [(spread, 2, 1, 0)] * (spread <= 2) + [(1, 2, 1, 0)] * (spread > 1 and not view.split)
     if tiles > 8 * sms:  # the hardware then deals out the blocks as SMs come free
         crews += [(spread, 1, 2, 2), (spread, 1, 2, 4)]
-    staged = int(tile.parts == 1 and view.can_stage)
     # Sharing pays where x is a good part of a long stream of loads.
     x_rows = patch.rows // (patch.shifted_high * patch.shifted_wide)
     shareable = tile.parts == 1 and view.chunks * view.taps > 3 and 3 * x_rows > tile.channels
     clusters = [
         n for n in (2, 3, 4, 5) if shareable and channel_tiles % n == 0 and (n == 2 or tiles <= cluster_sms(sms, n))
     ]
-    for groups, teams, blocks, rounds in crews:
+    for warpgroups, teams, blocks, rounds in crews:
         for sharers in [1, *clusters] if blocks == 1 else [1]:
-            shape = Shape(view, patch, Config(*box, groups, teams, tile.parts, sharers, staged, blocks, rounds))
+            shape = Shape(view, patch, Config(*box, warpgroups, teams, tile.parts, sharers, blocks, rounds))
             if not shape.fits:
                 break
             yield shape

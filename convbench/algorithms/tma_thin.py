@@ -20,7 +20,7 @@ MAP_ELEMENT_BYTES = 8
 class Config(NamedTuple):
     channels: int
     width: int
-    groups: int
+    warpgroups: int
     m_blocks: int
     blocks: int
 
@@ -41,7 +41,7 @@ class _Shape:
 
     def __init__(self, case: Case, c: Config) -> None:
         self.filter = f = _Filter(case)
-        crew = Crew(c.groups, c.m_blocks, c.blocks)
+        crew = Crew(c.warpgroups, c.m_blocks, c.blocks)
         tiling = Tiling(case.problem.batch, case.out, c.width, 1, crew.columns // c.width, c.width)
         last_run = f.lead - f.shift + (c.width - 1) * case.stride[2] * case.group_in
         self.patch_row = round_up(last_run, case.per_chunk) + f.row_chunks * case.per_chunk
@@ -70,12 +70,12 @@ def candidates(case: Case) -> Iterator[Config]:
     _sources(case)  # which refuses a copy that is too large
     _, high, wide = case.out
     channel_tiles = sorted({even_channel_tile(case.problem.out_channels, most) for most in (64, 128, 192)})
-    for channels, (groups, m_blocks) in product(channel_tiles, ((1, 1), (1, 2), (2, 1), (2, 2), (4, 1))):
-        columns = 64 * groups * m_blocks
+    for channels, (warpgroups, m_blocks) in product(channel_tiles, ((1, 1), (1, 2), (2, 1), (2, 2), (4, 1))):
+        columns = 64 * warpgroups * m_blocks
         widths = [width for width in (256, 128, 64, 32, 16, 8) if width <= columns]
         widths.sort(key=lambda width: (round_up(wide, width) * round_up(high, columns // width), abs(width - 32)))
         for blocks in (1, 2, 3, 4):
-            configs = (Config(channels, width, groups, m_blocks, blocks) for width in widths)
+            configs = (Config(channels, width, warpgroups, m_blocks, blocks) for width in widths)
             config = next((config for config in configs if _Shape(case, config).fits), None)
             if config:
                 yield config

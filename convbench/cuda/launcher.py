@@ -13,11 +13,10 @@ from cuda.bindings import driver as cu
 from convbench.algorithms.case import CHUNK_BYTES
 from convbench.algorithms.launch import Binary, Launch, Plan, Pointer, TensorMap, Tensors
 from convbench.cuda import compiler
-from convbench.cuda.driver import check, describe, driver_version, entered, load_function, primary_context
+from convbench.cuda.driver import check, describe, entered, load_function, primary_context
 
 MAP_TYPES = {"u16": "UINT16", "f32": "FLOAT32", "tf32": "TFLOAT32", "u64": "UINT64"}
 ANY_ADDRESS = 1 << 20  # a map is encoded at this one, and is given the real one at each call
-SMALL_TENSOR_BYTES = 128 << 10
 UNKNOWN = (-1,) * len(Tensors._fields)
 
 _functions: dict[tuple[int, Binary], Any] = {}
@@ -39,13 +38,8 @@ def _encode(m: TensorMap) -> Any:
         cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     if m.corners:
-        encoded = check(cu.cuTensorMapEncodeIm2col(*leading, *map(list, m.corners), *m.box, *trailing))
-    else:
-        encoded = check(cu.cuTensorMapEncodeTiled(*leading, [cu.cuuint32_t(n) for n in m.box], *trailing))
-    # Drivers up to CUDA 13.1 set a bit that lets TMA read past the end of a small tensor. CUTLASS clears it too.
-    if driver_version() <= 13010 and m.span_bytes < SMALL_TENSOR_BYTES:
-        ctypes.c_uint64.from_address(encoded.getPtr() + 8).value &= ~(1 << 21)
-    return encoded
+        return check(cu.cuTensorMapEncodeIm2col(*leading, *map(list, m.corners), *m.box, *trailing))
+    return check(cu.cuTensorMapEncodeTiled(*leading, [cu.cuuint32_t(n) for n in m.box], *trailing))
 
 
 class _PreparedLaunch:
