@@ -17,7 +17,7 @@ from convbench.torch import accelerate
 from convbench.torch.timing import replay_us
 
 MODELS = ("resnet50", "resnext50_32x4d", "convnext_tiny")
-ROUNDS, EAGER_PASSES = 15, 3
+ROUNDS, EAGER_PASSES = 40, 3
 TOLERANCE = 0.02  # of the largest output
 COLUMNS = (
     *("Model", "Batch", "Layers switched", "Eager before, ms", "after", "Speed-up"),
@@ -80,7 +80,7 @@ def measure(before: Any, batch: int, retune: bool, verbose: bool) -> tuple[list[
     expected, eager_output = before(x).float(), after(x)
     eager = eager_us((before, after), x)
     graphs, outputs = zip(captured(before, x), captured(after, x), strict=True)
-    graph = replay_us(graphs, 2 * ROUNDS)
+    graph = replay_us(graphs, ROUNDS)
     difference = ((torch.stack([eager_output, outputs[1]]) - expected).abs().max() / expected.abs().max()).item()
     cells = [f"{sum(layer.switched for layer in report.layers)} of {len(report.layers)}"]
     for before_us, after_us in (eager, graph):

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -12,11 +13,12 @@ from convbench.analysis.compare import BEST, compare
 from convbench.analysis.findings import MOST_ROWS
 from convbench.analysis.markdown import comparison_markdown
 from convbench.analysis.rule import Rule, Verdict
+from convbench.analysis.summary import summarise
 from convbench.cli import main
 from convbench.device import H100
 from convbench.errors import InputError
-from convbench.formats.results import write_results
-from convbench.measurement import BASELINE, Status
+from convbench.formats.results import read_results, write_results
+from convbench.measurement import ALGORITHMS, BASELINE, Status
 
 LAYERS = [
     problem(
@@ -49,7 +51,7 @@ def sweep(seed=None):
         scale = rng.gauss(power if layer.batch > 1 and layer.kernel == (3, 3) else 1, noise * 0.005)
         times_us = {
             algorithm: multiple * best_us(layer) * rng.gauss(scale, noise * (0.03 if multiple > 10 else 0.004))
-            + shift_us
+            + shift_us * (algorithm == BASELINE)
             for algorithm, multiple in MULTIPLES.items()
         }
         rows += race(layer, times_us, launch_us=1 + shift_us, config=f"tile={rng.choice((64, 128)) if noise else 64}")
@@ -105,6 +107,16 @@ def test_ten_percent_in_any_problem_over_20_us_is_caught(seed):
         assert {each.problem for each in comparison.judged(Verdict.SLOWER)} == {layer}
 
 
+@pytest.mark.parametrize("runs", ["ab", "ba"])
+def test_two_real_sweeps_of_one_commit_agree_and_hide_no_slowdown(runs):
+    base, new = (read_results(Path(__file__).parent / "data" / f"resnet_run_{run}.csv") for run in runs)
+    assert judged(base, new).passed
+    assert judged(base, changed(new, 1.05, algorithms=ALGORITHMS)).slower_overall
+    for layer in (each.problem for each in summarise(new) if each.time_us > 20):
+        comparison = judged(base, changed(new, 1.1, layer=layer, algorithms=ALGORITHMS))
+        assert {each.problem for each in comparison.judged(Verdict.SLOWER)} == {layer}
+
+
 def test_a_gain_passes():
     comparison = judged(sweep(), changed(sweep(), 0.5))
     assert comparison.passed
@@ -118,9 +130,15 @@ def test_a_slower_machine_is_no_regression_and_a_faster_one_hides_none():
 
 
 def test_the_empty_kernel_accounts_for_a_shift_that_cudnn_cannot_vouch_for():
-    shifted = in_context(changed(sweep(), add_us=1.0, layer=SMALL), cudnn="9.20.0")
-    assert changes(judged(sweep(), shifted)) == {(SMALL, BEST): Verdict.SLOWER, (SMALL, "im2col"): Verdict.SLOWER}
-    assert not changes(judged(sweep(), changed(shifted, layer=SMALL, launch_us=1.5)))
+    base = in_context(sweep(), dependent_launch=False)
+    shifted = in_context(changed(base, add_us=1.0, layer=SMALL), cudnn="9.20.0")
+    assert changes(judged(base, shifted)) == {(SMALL, BEST): Verdict.SLOWER, (SMALL, "im2col"): Verdict.SLOWER}
+    assert not changes(judged(base, changed(shifted, layer=SMALL, launch_us=1.5)))
+
+
+def test_a_cheaper_launch_is_not_expected_of_dependent_launches():
+    new = changed(changed(sweep(), algorithms=MULTIPLES, launch_us=0.65), add_us=-0.35, algorithms=[BASELINE])
+    assert [each.change for each in judged(sweep(), new).judgements] == pytest.approx([0] * 3 * len(LAYERS), abs=1e-9)
 
 
 def test_a_jump_of_the_empty_kernel_is_not_believed():
@@ -150,7 +168,7 @@ def test_another_cudnn_version_is_no_control():
 
 @pytest.mark.parametrize(
     ("algorithm", "factor", "slower"),
-    [("im2col", 1.1, False), ("im2col", 1.15, True), ("direct", 1.2, False), ("direct", 1.3, True)],
+    [("im2col", 1.1, False), ("im2col", 1.2, True), ("direct", 1.2, False), ("direct", 1.3, True)],
 )
 def test_an_algorithm_that_lost_is_judged_more_loosely(algorithm, factor, slower):
     comparison = judged(sweep(), changed(sweep(), factor, layer=LARGE, algorithms=[algorithm]))

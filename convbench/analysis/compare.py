@@ -132,7 +132,7 @@ def _judge_problem(base: Outcome, new: Outcome, drift: Drift, rule: Rule) -> Ite
 def _judge(subject: str, was: Row, now: Row, tolerance: float, disturbed: bool, drift: Drift, rule: Rule) -> Judgement:
     base_us, new_us = time_of(was), time_of(now)
     change = drift.change(base_us, new_us, rule.race_weight)
-    margin = max(tolerance, rule.allowance_us / base_us)
+    margin = max(tolerance, (rule.allowance_us + abs(drift.shift_us)) / base_us)
     scatter = rule.spread_weight * hypot(was.spread or 0.0, now.spread or 0.0)
     found, reason = verdict(change, margin), ""
     if disturbed:

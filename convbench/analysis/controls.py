@@ -1,6 +1,7 @@
 """How far the machine moved between two runs, read from what no commit changes: an empty kernel and cuDNN.
 
 The model is `new = base * scale + shift`. The empty kernel gives the shift, and cuDNN the scale.
+A dependent launch hides behind the kernel before it, so then the shift moves cuDNN's time alone.
 """
 
 from collections import defaultdict
@@ -22,6 +23,7 @@ class Drift:
     excess_shift_us: float = 0.0  # how far the empty kernel moved beyond what is believed of a launch
     peer_scale: float | None = None  # cuDNN's median over like problems: steady, but blind to one race's luck
     race_scale: float | None = None  # cuDNN in this problem's race: sees that luck, but adds noise of its own
+    launch_hidden: bool = False
 
     @property
     def controlled(self) -> bool:
@@ -33,13 +35,14 @@ class Drift:
 
     def change(self, base_us: float, new_us: float, race_weight: float) -> float:
         """The relative change that the machine does not account for."""
-        return (new_us - self.shift_us) / (base_us * self.scale(race_weight)) - 1
+        shift_us = 0.0 if self.launch_hidden else self.shift_us
+        return (new_us - shift_us) / (base_us * self.scale(race_weight)) - 1
 
 
 def drifts(pairs: Sequence[Pair], rule: Rule) -> list[Drift]:
     """The drift of each pair."""
     moves_us = [_launch_move_us(*pair) for pair in pairs]
-    shifts_us = [max(-rule.allowance_us, min(rule.allowance_us, move_us)) for move_us in moves_us]
+    shifts_us = [max(-rule.believed_shift_us, min(rule.believed_shift_us, move_us)) for move_us in moves_us]
     scales = [_cudnn_scale(*pair, shift_us) for pair, shift_us in zip(pairs, shifts_us, strict=True)]
     kinds = [_kind(base, rule) for base, _ in pairs]
     peers: dict[str, list[float]] = defaultdict(list)
@@ -52,7 +55,8 @@ def drifts(pairs: Sequence[Pair], rule: Rule) -> list[Drift]:
     for pair, move_us, shift_us, scale, kind in zip(pairs, moves_us, shifts_us, scales, kinds, strict=True):
         # Plans that tie swap places from run to run. A swap that also moves the time says nothing of the machine.
         swapped = scale and _plan_changed(*pair) and abs(scale / medians.get(kind, 1.0) - 1) > rule.tolerance
-        found.append(Drift(shift_us, abs(move_us - shift_us), medians.get(kind), None if swapped else scale))
+        both_scales = medians.get(kind), None if swapped else scale
+        found.append(Drift(shift_us, abs(move_us - shift_us), *both_scales, pair[0].setup.dependent_launch))
     return found
 
 

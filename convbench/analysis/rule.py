@@ -14,11 +14,12 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class Rule:
     tolerance: float = 0.06  # the change that a problem's best time must pass
-    allowance_us: float = 0.75  # no change under this counts: the shift between runs of a candidate with two launches
+    allowance_us: float = 0.4  # no change counts that is under this, plus what the cost of a launch moved by
+    believed_shift_us: float = 0.75  # the most that the empty kernel's change says about other launches
 
     # Multiples of the tolerance.
     overall_factor: float = 0.45  # for the median over the large problems
-    loser_factor: float = 2.0  # for an algorithm that did not win, whose best config the search finds less surely
+    loser_factor: float = 2.5  # for an algorithm that did not win, whose best config the search finds less surely
     distant_factor: float = 4.0  # for one far off the winner, which is timed with few replays
     agreement_factor: float = 0.5  # of any margin: what must remain of a change under each control alone
 

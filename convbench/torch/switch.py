@@ -42,7 +42,8 @@ class Route:
     def compute(self, x: Any, w: Any, bias: Any) -> Any:
         y = x.new_empty_strided(self.y_shape, self.y_strides)
         if self._call is None:
-            self._call = prepare(x, w, bias, y, (*self.options, self.tf32))
+            # A layer mostly meets the same addresses in each pass. In a call of its own they need no writing.
+            self._call = prepare(x, w, bias, y, (*self.options, self.tf32), shared=False)
         return run(self._call, x, w, bias, y)
 
 

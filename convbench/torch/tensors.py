@@ -32,14 +32,17 @@ class ChannelsFirstArrays(TorchArrays):
 
     temporary = empty
 
+    def written(self, array: Array) -> None:
+        """Every output here is new, so autograd has no earlier version of it."""
+
 
 ARRAYS = ChannelsFirstArrays(torch)
 
 
-def prepare(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...]) -> Call:
+def prepare(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...], *, shared: bool = True) -> Call:
     """The library's call for tensors that lie as these do. `options` are those of `convbench.conv`, in order."""
     x_is, w_is, bias_is, y_is = (None if each is None else ARRAYS.look(each)[1] for each in (x, w, bias, y))
-    return prepared_call(ARRAYS, x_is, w_is, bias_is, y_is, options)
+    return (prepared_call if shared else prepared_call.__wrapped__)(ARRAYS, x_is, w_is, bias_is, y_is, options)
 
 
 def run(call: Call, x: Any, w: Any, bias: Any, y: Any) -> Any:
