@@ -109,7 +109,7 @@ def test_f32_on_tensor_cores_errs_at_most_twice_as_much_as_plain_fp32(kernel, ch
     scale = convolve(problem, np.abs(sample.x), np.abs(sample.w))
     split, plain = ((output(*best(name, problem), sample) - exact) / scale for name in (kernel, "tiling2d"))
     ratio = np.linalg.norm(split) / np.linalg.norm(plain)
-    record_property("ratio", ratio)
+    record_property("ratio", float(ratio))
     assert ratio <= 2
     assert np.abs(split).max() <= 2 * np.abs(plain).max()
 
