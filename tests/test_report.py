@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rows import in_context, problem, race, row
 
+from convbench.analysis.kinds import kind_of, kind_rows
 from convbench.analysis.page import END_BARS, MOST_BARS, report_page
 from convbench.analysis.summary import summarise, totals
 from convbench.analysis.terminal import print_summary
@@ -206,3 +207,28 @@ def test_bad_input_is_refused_and_nothing_is_lost(report, tmp_path, arguments, w
     assert result.exit_code == 2
     assert words in result.stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind"),
+    [
+        ({"dtype": "tf32", "groups": 64}, "tf32"),
+        ({"groups": 64, "out_channels": 128}, "depthwise"),
+        ({"groups": 16}, "grouped"),
+        ({"in_channels": 3}, "thin"),
+        ({"out_channels": 21, "kernel": 1}, "thin"),
+        ({"kernel": 1, "stride": 2}, "pointwise"),
+        ({"kernel": (1, 7)}, "dense 2D"),
+    ],
+)
+def test_a_problem_is_of_the_first_kind_that_fits(fields, kind):
+    assert kind_of(problem(**fields)) == kind
+
+
+def test_kinds_are_listed_from_the_lowest_speed_up():
+    rows = [*ROWS, *race(problem("other", batch=2), {"tma": 10.0, "cudnn": 20.0}, floor_us=None)]
+    assert kind_rows(summarise(rows)) == [
+        ["pointwise", "1", "0.50x", "0.50x", "0.50x", "40%"],
+        ["dense 2D", "2", "4.00x", "2.00x", "8.00x", "-"],
+    ]
+    assert not kind_rows(summarise(each for each in ROWS if each.problem != POINTWISE))

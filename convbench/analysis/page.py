@@ -7,7 +7,7 @@ from statistics import geometric_mean
 import jinja2
 from markupsafe import Markup
 
-from convbench.analysis import plots, text
+from convbench.analysis import kinds, plots, text
 from convbench.analysis.summary import Outcome, Totals, by_setup, known_device, totals
 
 MOST_BARS = 80  # with more problems, all go on a curve and only its two ends get bars
@@ -23,6 +23,7 @@ class Section:
     ranked: plots.Marks  # those with a speed-up, from the lowest
     algorithms: list[str]  # that win somewhere
     floor_share: float | None  # geometric mean
+    kinds: list[list[str]]  # the cells of the table by kind of layer
     speedup_plots: list[tuple[str, Markup]]  # each with its caption
     roofline: Markup | None
 
@@ -40,7 +41,12 @@ def report_page(outcomes: Iterable[Outcome], sources: Sequence[str]) -> str:
     sections = [_section(number, group) for number, group in enumerate(by_setup(outcomes).values())]
     template = environment.get_template("page.html.jinja")
     return template.render(
-        sections=sections, sources=sources, text=text, colour=plots.colour, known_device=known_device
+        sections=sections,
+        sources=sources,
+        text=text,
+        colour=plots.colour,
+        known_device=known_device,
+        kind_headers=kinds.HEADERS,
     )
 
 
@@ -55,6 +61,7 @@ def _section(number: int, outcomes: Sequence[Outcome]) -> Section:
         ranked=dict(ranked),
         algorithms=sorted({outcome.winner.algorithm for outcome in outcomes if outcome.winner}),
         floor_share=geometric_mean(shares) if shares else None,
+        kinds=kinds.kind_rows(outcomes),
         speedup_plots=[(caption, Markup(svg)) for caption, svg in _speedup_plots(ranked)],
         roofline=Markup(plots.roofline(solved)) if solved else None,
     )

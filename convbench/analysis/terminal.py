@@ -39,18 +39,23 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
     console.print(table, crop=False)
 
 
-def print_summary(console: Console, outcomes: Iterable[Outcome], *, time_lost: bool = False) -> None:
-    """For each setup: a row a problem in the order given, the totals, and all that went wrong."""
+def print_summary(console: Console, outcomes: Iterable[Outcome], *, detailed: bool = False) -> None:
+    """For each setup: a row a problem in the order given, the totals, and all that went wrong.
+
+    `detailed` adds the time lost, and the speed-ups by kind of layer.
+    """
     for index, (setup, group) in enumerate(by_setup(outcomes).items()):
         if index:
             print_line(console)
         print_line(console, str(setup), "bold")
         print_line(console)
         headers = ["problem", "dtype", "winner", "batch", "time\nus", "rate", "of\nfloor", "cuDNN\nus", "speed-\nup"]
-        print_table(console, headers + ["lost\nus"] * time_lost, (_cells(each, time_lost) for each in group), words=3)
+        print_table(console, headers + ["lost\nus"] * detailed, (_cells(each, detailed) for each in group), words=3)
         if any(outcome.disturbed for outcome in group):
             print_line(console, text.DISTURBED_NOTE)
         print_line(console)
+        if detailed:
+            _print_kinds(console, group)
         _print_totals(console, *totals(group))
         for title, remarks in text.troubles(group).items():
             _print_list(console, title, remarks)
@@ -107,6 +112,14 @@ def _cells(outcome: Outcome, time_lost: bool) -> list[str]:
         text.ratio(outcome.speedup),
         *[text.figure(outcome.lost_us)] * time_lost,
     ]
+
+
+def _print_kinds(console: Console, outcomes: Iterable[Outcome]) -> None:
+    from convbench.analysis import kinds  # pandas would slow the start of every command that prints
+
+    if rows := kinds.kind_rows(outcomes):
+        print_table(console, kinds.HEADERS, rows, words=1)
+        print_line(console)
 
 
 def _print_totals(console: Console, total: Totals) -> None:

@@ -33,6 +33,6 @@ def command(files: tuple[Path, ...], html: Path | None) -> None:
         from convbench.analysis.page import report_page
 
         save_report(html, report_page(outcomes, [file.name for file in files]), sources=files)
-    print_summary(out, outcomes, time_lost=True)
+    print_summary(out, outcomes, detailed=True)
     if html:
         note(f"Wrote {html}")

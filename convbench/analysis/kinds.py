@@ -1,0 +1,44 @@
+"""Speed-ups by kind of layer, since one mean hides where the gains and the losses lie."""
+
+from collections.abc import Iterable
+from statistics import geometric_mean
+
+import pandas as pd
+
+from convbench.analysis import text
+from convbench.analysis.summary import Outcome
+from convbench.problem import Problem
+
+HEADERS = ("kind", "problems", "speed-up", "lowest", "highest", "of floor")
+
+
+def kind_of(problem: Problem) -> str:
+    """The first that fits."""
+    if problem.element_bytes == 4:
+        return problem.dtype
+    if problem.groups > 1:
+        return "depthwise" if problem.groups == problem.in_channels else "grouped"
+    if problem.in_channels % 8 or problem.out_channels % 8:
+        return "thin"
+    return "pointwise" if max(problem.kernel) == 1 else f"dense {problem.rank}D"
+
+
+def kind_rows(outcomes: Iterable[Outcome]) -> list[list[str]]:
+    """The cells under HEADERS, from the lowest speed-up. There are none for a single kind."""
+    frame = pd.DataFrame(
+        [(kind_of(each.problem), each.speedup, each.floor_share) for each in outcomes if each.speedup],
+        columns=["kind", "speedup", "floor_share"],
+    )
+    if frame["kind"].nunique() < 2:
+        return []
+    kinds = frame.groupby("kind").agg(
+        problems=("speedup", "size"),
+        mean=("speedup", geometric_mean),
+        lowest=("speedup", "min"),
+        highest=("speedup", "max"),
+        floor_share=("floor_share", lambda shares: geometric_mean(shares) if shares.notna().all() else 0.0),
+    )
+    return [
+        [kind, f"{problems:,}", *map(text.ratio, speedups), text.percent(floor_share or None)]
+        for kind, problems, *speedups, floor_share in kinds.sort_values("mean").itertuples()
+    ]
