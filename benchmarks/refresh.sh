@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures results/h100/ again on an H100, a file a stock config, and exports the shipped table from it.
+# Measures results/h100/ again on an H100, a file a stock config, and makes the shipped table and the picture from it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 for config in configs/*.yaml; do
@@ -7,3 +7,4 @@ for config in configs/*.yaml; do
   [ "$name" = hard_cases ] || convbench sweep "$config" -o "results/h100/$name.csv"
 done
 convbench tune results/h100/*.csv --export convbench/library/h100.json
+python benchmarks/picture.py

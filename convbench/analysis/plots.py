@@ -64,7 +64,7 @@ def speedup_bars(marks: Marks) -> str:
         axes.spines["left"].set_visible(False)
         axes.set(xscale="log", xlim=_speedup_limits(speedups), ylim=(len(marks) - 0.3, -0.7))
         axes.axvline(1, color=INK, linewidth=0.8)
-        _label_speedups(axes.xaxis)
+        label_speedups(axes.xaxis)
 
     return _svg(draw, marks, height_inches=0.8 + BAR_INCHES * len(marks))
 
@@ -80,7 +80,7 @@ def speedup_curve(marks: Marks) -> str:
         )
         axes.margins(x=0.01)
         axes.axhline(1, color=INK, linewidth=0.8)
-        _label_speedups(axes.yaxis)
+        label_speedups(axes.yaxis)
 
     return _svg(draw, marks, height_inches=3.8)
 
@@ -144,7 +144,7 @@ def _speedup_limits(speedups: np.ndarray) -> tuple[float, float]:
     return low / room, high * room
 
 
-def _label_speedups(axis: Axis) -> None:
+def label_speedups(axis: Axis) -> None:
     axis.set_label_text("Speed-up over cuDNN")
     _label_log_axis(axis, lambda value: f"{value:g}x")
 
