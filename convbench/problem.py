@@ -197,6 +197,15 @@ class Problem:
         """Output positions in the whole batch: the rows of the matrix product."""
         return self.batch * prod(self.out_size)
 
+    @property
+    def kind(self) -> str:
+        """What decides which kernels compete for the problem."""
+        if self.groups > 1:
+            return "depthwise" if self.groups == self.in_channels else "grouped"
+        if self.in_channels % 8 or self.out_channels % 8:
+            return "thin"
+        return "pointwise" if prod(self.kernel) == 1 else "dense"
+
     @cached_property
     def depth(self) -> int:
         """Products summed into one output."""

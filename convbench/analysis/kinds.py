@@ -13,14 +13,10 @@ HEADERS = ("kind", "problems", "speed-up", "lowest", "highest", "of floor")
 
 
 def kind_of(problem: Problem) -> str:
-    """The first that fits."""
+    """The problem's own kind, with 32-bit dtypes set apart and dense layers divided by rank."""
     if problem.element_bytes == 4:
         return problem.dtype
-    if problem.groups > 1:
-        return "depthwise" if problem.groups == problem.in_channels else "grouped"
-    if problem.in_channels % 8 or problem.out_channels % 8:
-        return "thin"
-    return "pointwise" if max(problem.kernel) == 1 else f"dense {problem.rank}D"
+    return f"dense {problem.rank}D" if problem.kind == "dense" else problem.kind
 
 
 def kind_rows(outcomes: Iterable[Outcome]) -> list[list[str]]:

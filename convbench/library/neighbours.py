@@ -32,11 +32,7 @@ def _shape(problem: Problem) -> Hashable:
 
 def _kind(p: Problem) -> Hashable:
     """Equal for problems that the same kernels compete for, on the same paths."""
-    if p.groups > 1:
-        return _precision(p), "depthwise" if p.groups == p.in_channels else "grouped"
-    if p.in_channels % 8 or p.out_channels % 8:
-        return _precision(p), "thin"
-    return _precision(p), "pointwise" if prod(p.kernel) == 1 else "dense"
+    return _precision(p), p.kind
 
 
 def _position(p: Problem) -> list[float]:
