@@ -4,7 +4,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 for config in configs/*.yaml; do
   name=$(basename "$config" .yaml)
-  [ "$name" = hard_cases ] || convbench sweep "$config" -o "results/h100/$name.csv"
+  [ "$name" != hard_cases ] || continue
+  convbench sweep "$config" -o "results/h100/$name.csv"
+  convbench sweep "$config" --no-dependent-launch -o "results/h100-no-dependent-launch/$name.csv"
 done
 convbench tune results/h100/*.csv --export convbench/library/h100.json
 python benchmarks/picture.py

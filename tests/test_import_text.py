@@ -145,8 +145,9 @@ def test_the_command_writes_a_sweep_file_and_lists_the_rest_on_stderr(log, tmp_p
         (f"{MIOPEN} -m trans", [], "holds no forward convolution"),
         (MIOPEN, ["--batch", "4"], "for ONNX models"),
         (MIOPEN, ["--shape", "1x3"], "expected INPUT=EXTENTS"),
-        (MIOPEN, ["-o", "log.txt"], "is the source"),
-        (MIOPEN, ["-o", "sweep.csv"], "written as YAML"),
+        (MIOPEN, ["-o", "log.txt"], "would overwrite an input"),
+        (MIOPEN, ["-o", "sweep.csv"], "names a results file"),
+        (MIOPEN, ["-o", "model.onnx"], "names a model"),
     ],
 )
 def test_unusable_input_exits_2_and_changes_no_file(log, tmp_path, monkeypatch, text, options, message):

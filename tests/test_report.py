@@ -195,7 +195,9 @@ def test_report_shows_the_newest_measurement_even_if_slower(report, tmp_path):
         (["absent.csv"], "absent.csv"),
         (["empty.txt"], "no results in empty.txt"),
         (["--html", "a.csv", "copy.txt"], "names a results file"),
-        (["copy.txt", "--html", "./copy.txt"], "names a results file"),
+        (["copy.txt", "--html", "./copy.txt"], "would overwrite an input"),
+        (["--html", "b.tsv", "a.csv"], "names a results file"),
+        (["a.csv", "--html", "mine.yaml"], "names a sweep file"),
         (["a.csv", "--html", "a.csv/page.html"], "cannot be written"),
     ],
 )
@@ -232,3 +234,11 @@ def test_kinds_are_listed_from_the_lowest_speed_up():
         ["dense 2D", "2", "4.00x", "2.00x", "8.00x", "-"],
     ]
     assert not kind_rows(summarise(each for each in ROWS if each.problem != POINTWISE))
+
+
+def test_layers_of_one_name_show_their_shapes():
+    other = problem("dense", in_channels=32)
+    shown = printed([*ROWS, row(other, "tma", 9.0)], width=200)
+    assert f"dense ({other.summary})" in shown
+    assert f"dense ({DENSE.summary})" in shown
+    assert POINTWISE.summary not in shown

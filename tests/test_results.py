@@ -136,7 +136,7 @@ def test_two_files_joined(path):
         ({"date": "01/02/2027 07:10"}, "line 2: date: expected a year-first date"),
         ({"status": "fine"}, "line 2: status: expected one of ok, skipped"),
         ({"algorithm": "fft"}, "line 2: algorithm: expected one of tma"),
-        ({"disturbed": "FALSCH"}, "line 2: disturbed: expected true or false"),
+        ({"disturbed": "maybe"}, "line 2: disturbed: expected true or false"),
         ({"stride": ""}, "line 2: stride: is empty"),
         ({"groups": "3"}, "line 2: groups: 3 does not divide"),
     ],
@@ -178,3 +178,14 @@ def test_a_failed_write_names_the_file(path):
 def test_results_as_a_sweep_file_give_each_problem_once(path, caplog):
     assert [(problem, problem.count) for problem in read_sweep(path)] == [(SQUARE, 3), (LINE, 1)]
     assert not caplog.messages
+
+
+def test_flags_in_a_spreadsheets_own_language_are_read(path):
+    save_again(path, cell=lambda text: {"true": "WAHR", "false": "FALSCH"}.get(text, text), delimiter=";")
+    assert read_results(str(path)) == ROWS
+
+
+def test_a_workbook_is_told_to_be_saved_as_csv(tmp_path):
+    (tmp_path / "results.xlsx").write_bytes(b"PK\x03\x04\xff")
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        read_results(tmp_path / "results.xlsx")

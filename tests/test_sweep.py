@@ -188,6 +188,7 @@ def test_with_no_gpu_measuring_exits_3_with_one_line_and_no_time(command):
         (["bad.yaml"], ["bad.yaml", "stem", "groups"]),
         (["net.yaml", "-p", "absent"], ["absent"]),
         (["net.yaml", "-o", "net.yaml"], ["overwrite"]),
+        (["net.yaml", "-o", "bad.yaml"], ["names a sweep file"]),
         (["net.yaml", "-o", "."], ["cannot be written"]),
         (["net.yaml", "-o", "net.yaml/out.csv"], ["cannot be written"]),
         (["net.yaml", "--devices", "0,0"], ["distinct"]),

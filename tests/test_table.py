@@ -228,7 +228,7 @@ class TestCommand:
     @pytest.mark.parametrize(
         ("arguments", "message"),
         [
-            ("--export results/b.csv results/h100/a.csv", "names a results or sweep file"),
+            ("--export results/b.csv results/h100/a.csv", "names a results file"),
             ("layers.csv --export layers.csv/t.json", "cannot be written"),
             ("missing.csv --export t.json", "missing.csv: cannot be read"),
             ("warm.csv --export t.json", "no row holds a valid time"),

@@ -1,6 +1,7 @@
 """Outcomes and comparisons as tables in the terminal."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
@@ -50,7 +51,9 @@ def print_summary(console: Console, outcomes: Iterable[Outcome], *, detailed: bo
         print_line(console, str(setup), "bold")
         print_line(console)
         headers = ["problem", "dtype", "winner", "batch", "time\nus", "rate", "of\nfloor", "cuDNN\nus", "speed-\nup"]
-        print_table(console, headers + ["lost\nus"] * detailed, (_cells(each, detailed) for each in group), words=3)
+        uses = Counter(text.label(each.problem) for each in group)
+        rows = (_cells(each, detailed, ambiguous=uses[text.label(each.problem)] > 1) for each in group)
+        print_table(console, headers + ["lost\nus"] * detailed, rows, words=3)
         if any(outcome.disturbed for outcome in group):
             print_line(console, text.DISTURBED_NOTE)
         print_line(console)
@@ -99,12 +102,13 @@ def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
         print_line(console, f"  {line}")
 
 
-def _cells(outcome: Outcome, time_lost: bool) -> list[str]:
+def _cells(outcome: Outcome, time_lost: bool, ambiguous: bool) -> list[str]:
+    problem = outcome.problem
     return [
-        outcome.problem.name,
-        outcome.problem.dtype,
+        f"{problem.name} ({problem.summary})" if ambiguous and problem.name != problem.summary else problem.name,
+        problem.dtype,
         outcome.winner.algorithm if outcome.winner else text.ABSENT,
-        str(outcome.problem.batch),
+        str(problem.batch),
         text.marked_time(outcome),
         text.rate(outcome),
         text.percent(outcome.floor_share),

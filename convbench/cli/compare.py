@@ -1,10 +1,13 @@
 """`convbench compare`: the CI verdict."""
 
+from math import isnan
 from pathlib import Path
 
 import click
 
 from convbench.analysis.rule import Rule
+from convbench.cli.output import check_output
+from convbench.formats.text import write_text
 
 
 @click.command("compare")
@@ -31,16 +34,19 @@ def command(base: Path, new: Path, markdown: Path | None, tolerance: float, ever
     """
     from convbench.analysis.compare import compare
     from convbench.analysis.markdown import comparison_markdown
-    from convbench.analysis.output import save_report
     from convbench.analysis.terminal import print_comparisons
     from convbench.cli.console import out
     from convbench.formats.results import read_results
 
+    if isnan(tolerance):  # it passes the check of the range
+        raise click.BadParameter("expected a number", param_hint="--tolerance")
+    if markdown:
+        check_output(markdown, "verdict", (base, new))
     rule = Rule(tolerance=tolerance / 100)
     comparisons = compare(read_results(base), read_results(new), rule, force=force)
     print_comparisons(out, comparisons, rule, everything=everything)
     if markdown:
         sections = (comparison_markdown(each, rule, everything=everything) for each in comparisons)
-        save_report(markdown, "\n".join(sections), sources=(base, new))
+        write_text(markdown, "\n".join(sections))
     if not all(comparison.passed for comparison in comparisons):
         raise click.exceptions.Exit(1)

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from convbench.cli.output import check_output
 from convbench.errors import InputError
+from convbench.formats.text import SUFFIXES
 from convbench.problem import ELEMENT_BYTES, MAX_EXTENT, Axes
 
 if TYPE_CHECKING:
@@ -45,8 +47,8 @@ def command(source: Path, output: Path | None, batch: int | None, shapes: dict[s
     from convbench.formats.sweep_file import write_sweep
     from convbench.formats.sweep_yaml import sweep_yaml
 
-    if output and output.resolve() == source.resolve():
-        raise InputError(f"{output}: is the source; choose another output file")
+    if output:
+        check_output(output, "sweep file", [source])
     imported = _read(source, batch, shapes)
     if dtype:
         imported = imported.with_dtype(dtype)
@@ -70,7 +72,7 @@ def _read(source: Path, batch: int | None, shapes: dict[str, Axes]) -> "Imported
 
     from convbench.formats.importers.command_lines import import_command_lines
 
-    if source.suffix.lower() in (".pt", ".pth", ".safetensors"):
+    if source.suffix.lower() in SUFFIXES["model"]:
         raise InputError(f"{source}: export the model to ONNX, or call convbench.torch.problems(model, example)")
     if batch or shapes:
         raise InputError("--batch and --shape are for ONNX models; a command line states its own shape")

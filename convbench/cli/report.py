@@ -4,6 +4,9 @@ from pathlib import Path
 
 import click
 
+from convbench.cli.output import check_output
+from convbench.formats.text import write_text
+
 
 @click.command("report")
 @click.argument("files", metavar="CSV...", nargs=-1, required=True, type=click.Path(path_type=Path))
@@ -15,7 +18,6 @@ def command(files: tuple[Path, ...], html: Path | None) -> None:
 
     Time lost is a problem's count times the gap between its best time and the floor.
     """
-    from convbench.analysis.output import save_report
     from convbench.analysis.summary import by_time_lost, newest, summarise
     from convbench.analysis.terminal import print_summary
     from convbench.analysis.text import counted
@@ -23,6 +25,8 @@ def command(files: tuple[Path, ...], html: Path | None) -> None:
     from convbench.errors import InputError
     from convbench.formats.results import read_results
 
+    if html:
+        check_output(html, "page", files)
     measured = [outcome for file in files for outcome in summarise(read_results(file))]
     if not measured:
         raise InputError(f"no results in {', '.join(map(str, files))}")
@@ -32,7 +36,7 @@ def command(files: tuple[Path, ...], html: Path | None) -> None:
     if html:
         from convbench.analysis.page import report_page
 
-        save_report(html, report_page(outcomes, [file.name for file in files]), sources=files)
+        write_text(html, report_page(outcomes, [file.name for file in files]))
     print_summary(out, outcomes, detailed=True)
     if html:
         note(f"Wrote {html}")

@@ -1,28 +1,12 @@
 """`convbench sweep`"""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from convbench.cli import options as shared
-from convbench.errors import InputError
-
-
-def _output_path(files: Sequence[Path], output: Path | None) -> Path:
-    """Checked before any GPU work, so that hours of it do not end at a path that cannot be written."""
-    path = output or Path("results") / f"{files[0].stem}.csv"
-    try:
-        overwrites = any(path.resolve() == file.resolve() for file in files)
-        existing = next(each for each in (path, *path.absolute().parents) if each.exists())
-    except (OSError, RuntimeError) as error:  # a name that is too long, or a loop of links
-        raise InputError(f"{path}: cannot be written: {error}") from error
-    if overwrites:
-        raise InputError(f"{path}: the results would overwrite this sweep file: name another with -o")
-    if not os.access(existing, os.W_OK) or existing.is_dir() == (existing == path):
-        raise InputError(f"{path}: cannot be written")
-    return path
+from convbench.cli.output import check_output
 
 
 @click.command("sweep")
@@ -60,7 +44,8 @@ def command(
     from convbench.cli.measuring import measured
     from convbench.formats.results import write_results
 
-    problems, path = shared.chosen_problems(files, patterns), _output_path(files, output)
+    problems, path = shared.chosen_problems(files, patterns), output or Path("results") / f"{files[0].stem}.csv"
+    check_output(path, "results file", files)
     options = Options(algorithms, cache, dependent_launch, exhaustive)
     with measured(problems, options, path, devices, scheduler) as rows:
         outcomes = summarise(rows)

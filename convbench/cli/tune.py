@@ -1,6 +1,5 @@
 """`convbench tune`"""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from convbench.cli import options as shared
+from convbench.cli.output import check_output
 from convbench.errors import InputError
 from convbench.measurement import Row
 
@@ -17,23 +17,11 @@ if TYPE_CHECKING:
 RESULTS_FOLDER = Path("results")
 
 
-def _check_export(path: Path, files: Sequence[Path]) -> None:
-    """Before any GPU work. `tune --export a.csv b.csv` lacks the table's name, and would replace a.csv."""
-    from convbench.formats.sweep_file import CSV_SUFFIXES
-
-    if path.suffix.lower() in (*CSV_SUFFIXES, ".yaml", ".yml") or path.resolve() in map(Path.resolve, files):
-        raise InputError(f"{path}: names a results or sweep file; give the table a name of its own, such as table.json")
-    folder = next(each for each in path.absolute().parents if each.exists())
-    if not path.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"{path}: cannot be written")
-
-
 def _results(path: Path) -> list[Row] | None:
     """None for a sweep file."""
     from convbench.formats.csv_table import MAX_CSV_MIB, CsvTable
     from convbench.formats.results import table_results
-    from convbench.formats.sweep_file import CSV_SUFFIXES
-    from convbench.formats.text import read_text
+    from convbench.formats.text import CSV_SUFFIXES, read_text
 
     if path.suffix.lower() not in CSV_SUFFIXES:
         return None
@@ -112,7 +100,7 @@ def command(files: Sequence[Path], export: Path) -> None:
     paths = files or sorted(path for path in RESULTS_FOLDER.rglob("*.[cC][sS][vV]") if not path.name.startswith("."))
     if not paths:
         raise InputError(f"there is no CSV below {RESULTS_FOLDER}/: name results or sweep files")
-    _check_export(export, paths)
+    check_output(export, "table", paths)
     results = {path: _results(path) for path in paths}
     rows = [row for found in results.values() for row in found or ()]
     sweeps = [path for path, found in results.items() if found is None]

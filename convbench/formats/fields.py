@@ -14,9 +14,10 @@ REQUIRED_FIELDS = ("in_channels", "out_channels", "size", "kernel")
 
 # No more than two zeros after the point: 1.000 is a thousand in much of the world.
 _WHOLE = re.compile(r"([+-]?[0-9]{1,30})(?:[.,]00?)?")
+# A spreadsheet saves true and false in its own language.
 _FLAGS = {
-    **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
-    **dict.fromkeys(("false", "no", "off", "n", "0"), False),
+    **dict.fromkeys(("true", "yes", "on", "y", "1", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), True),
+    **dict.fromkeys(("false", "no", "off", "n", "0", "falsch", "faux", "falso", "onwaar"), False),
 }
 # What other tools call the fields.
 _SYNONYMS = {

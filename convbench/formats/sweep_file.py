@@ -10,17 +10,16 @@ from convbench.errors import InputError
 from convbench.formats.csv_table import MAX_CSV_MIB
 from convbench.formats.sweep_csv import csv_problems
 from convbench.formats.sweep_yaml import sweep_yaml, yaml_problems
-from convbench.formats.text import read_text, write_text
+from convbench.formats.text import CSV_SUFFIXES, read_text, write_text
 from convbench.formats.yaml_nodes import MAX_YAML_MIB
 from convbench.problem import Problem
 
 STOCK_CONFIGS = Path(__file__).parents[1] / "configs"
-CSV_SUFFIXES = (".csv", ".tsv")
 
 
 def read_sweep(path: Path) -> list[Problem]:
     """The problems of a sweep file or a stock config, in file order, with equal ones merged."""
-    path = _locate(path)
+    path = _locate(Path(path))
     if path.suffix.lower() in CSV_SUFFIXES:
         problems = csv_problems(path, read_text(path, MAX_CSV_MIB))
     else:
@@ -37,6 +36,7 @@ def read_sweeps(paths: Iterable[Path]) -> list[Problem]:
 
 def write_sweep(path: Path, problems: Iterable[Problem]) -> None:
     """Write YAML that reads back as the same problems, with their names and counts."""
+    path = Path(path)
     if path.suffix.lower() in CSV_SUFFIXES:
         raise InputError(f"{path}: a sweep file is written as YAML; name it {path.stem}.yaml")
     write_text(path, sweep_yaml(problems))

@@ -28,6 +28,8 @@ _registered: list[Table] = []
 
 def register(table: Table) -> None:
     """Put a table before all others, for the rest of this process. Shapes that were already called choose again."""
+    if not isinstance(table, Table):
+        raise InputError(f"table: expected a Table, such as read_table(path) gives; got {table!r}")
     _registered.insert(0, table)
     for forget in on_change:
         forget()
