@@ -5,6 +5,11 @@ import uuid
 from pathlib import Path
 
 
+def nearest_existing(path: Path) -> Path:
+    """The path itself, else the innermost of its parents that exists: what decides whether it can be written."""
+    return next(each for each in (path, *path.absolute().parents) if each.exists())
+
+
 def write_whole(path: Path, content: bytes) -> None:
     """Replace `path` with `content` in one step, creating its folder. On an OSError the old file is intact."""
     if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout, must not be replaced

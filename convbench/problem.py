@@ -198,6 +198,11 @@ class Problem:
         return self.batch * prod(self.out_size)
 
     @property
+    def key(self) -> list[Any]:
+        """All that equality goes by, to sort on or to store under."""
+        return [getattr(self, field) for field in SHAPE_FIELDS]
+
+    @property
     def kind(self) -> str:
         """What decides which kernels compete for the problem."""
         if self.groups > 1:

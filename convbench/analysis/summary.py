@@ -92,6 +92,10 @@ class Outcome:
         )
 
     @property
+    def is_finding(self) -> bool:
+        return bool(self.failed) or not self.winner
+
+    @property
     def disturbed(self) -> bool:
         return any(row.disturbed for row in (*self.best.values(), self.baseline) if row)
 

@@ -63,6 +63,10 @@ def label(problem: Problem) -> str:
     return problem.name if problem.name == problem.summary else f"{problem.name} ({problem.dtype} n{problem.batch})"
 
 
+def named_shape(problem: Problem) -> str:
+    return problem.summary if problem.name == problem.summary else f"{plain(problem.name)}: {problem.summary}"
+
+
 def mishap(row: Row) -> str:
     """What became of a candidate that has no time."""
     return f"{row.algorithm} {row.config}".strip() + f": {row.status}" + (f" ({row.note})" if row.note else "")

@@ -16,7 +16,6 @@ from convbench.bench.timer import Timer, eager_us
 from convbench.bench.validation import patience_s
 from convbench.cache import Entry
 from convbench.measurement import BASELINE, Status
-from convbench.problem import SHAPE_FIELDS
 
 FINALISTS = 5
 REMEMBERED, REMEMBERED_WITHIN = 3, 1.08
@@ -40,8 +39,7 @@ class Baseline:
         self._problem, self._tensors, self._timer = case.problem, tensors, timer
         self._announce, self._barred = announce, barred
         self._graphs: dict[str, Plans] = {}
-        shape = [getattr(case.problem, field) for field in SHAPE_FIELDS]
-        self._memory = Entry("cudnn", case.device.name, cudnn.backend_version(), cache, shape)
+        self._memory = Entry("cudnn", case.device.name, cudnn.backend_version(), cache, case.problem.key)
         self._worth_remembering = False
         self.remarks: list[Result] = []  # on what the baseline lacks
 

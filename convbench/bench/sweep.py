@@ -12,7 +12,7 @@ from convbench.bench.station import Station
 from convbench.cache import Entry, digest
 from convbench.cuda.driver import describe
 from convbench.measurement import Context, Row, Status
-from convbench.problem import SHAPE_FIELDS, Problem
+from convbench.problem import Problem
 
 Progress = Callable[[Problem, bool], None]  # a problem is done; whether an interrupted sweep had done it
 
@@ -45,7 +45,7 @@ def sweep(
     with closing(crew):
         method = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
         key = digest(purpose, options, crew.identity(), method)
-        journal = {p: Entry("sweeps", key, [getattr(p, field) for field in SHAPE_FIELDS]) for p in problems}
+        journal = {p: Entry("sweeps", key, p.key) for p in problems}
         measured = {}
         for problem, entry in journal.items():
             if stored := entry.read():

@@ -8,6 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 import click
 
 from convbench.errors import MissingExtraError, NoGpuError
+from convbench.files import nearest_existing
 
 EXTRAS = {"torch": "torch", "onnx": "onnx", "dask": "distributed"}
 
@@ -30,7 +31,7 @@ def _cache() -> str:
     from convbench.cache import cache_folder
 
     folder = cache_folder().absolute()
-    writable = os.access(next(each for each in (folder, *folder.parents) if each.exists()), os.W_OK)
+    writable = os.access(nearest_existing(folder), os.W_OK)
     return f"{folder}{'' if writable else ' (read-only: nothing new is kept; CONVBENCH_CACHE names another)'}"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from convbench.errors import InputError
+from convbench.files import nearest_existing
 from convbench.formats.text import SUFFIXES
 
 
@@ -12,7 +13,7 @@ def check_output(path: Path, kind: str, sources: Iterable[Path]) -> None:
     """`report --html a.csv b.csv` lacks the page's name, and would replace a.csv."""
     try:
         overwrites = path.resolve() in map(Path.resolve, sources)
-        existing = next(each for each in (path, *path.absolute().parents) if each.exists())
+        existing = nearest_existing(path)
     except (OSError, RuntimeError) as error:  # a name that is too long, or a loop of links
         raise InputError(f"{path}: cannot be written: {error}") from error
     if overwrites:

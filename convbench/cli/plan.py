@@ -38,13 +38,12 @@ def _print_csv(problems: Sequence[Problem], device: Device, algorithms: Sequence
 def _print_text(problems: Sequence[Problem], device: Device, algorithms: Sequence[str], listed: bool) -> None:
     from convbench.algorithms import candidates
     from convbench.algorithms.case import Case
-    from convbench.analysis.text import plain
+    from convbench.analysis.text import named_shape
 
     click.echo(f"{len(problems)} problem{'s' * (len(problems) != 1)} on {device.name}")
     for problem in problems:
         counts = _counts(problem, device, algorithms)
-        name = "" if problem.name == problem.summary else f"{plain(problem.name)}: "
-        lines = [f"\n{name}{problem.summary} -> {axes_text(problem.out_size)}, floor {device.floor_us(problem):.2f} us"]
+        lines = [f"\n{named_shape(problem)} -> {axes_text(problem.out_size)}, floor {device.floor_us(problem):.2f} us"]
         if offered := [algorithm for algorithm, count in counts.items() if isinstance(count, int)]:
             lines.append("  candidates: " + ", ".join(f"{algorithm} {counts[algorithm]}" for algorithm in offered))
         lines += [f"  {algorithm} refuses: {counts[algorithm]}" for algorithm in counts if algorithm not in offered]

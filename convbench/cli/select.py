@@ -25,7 +25,7 @@ def command(
     files: Sequence[Path], table_path: Path | None, form: str, patterns: Sequence[str], device_name: str | None
 ) -> None:
     """Say which candidate the library picks for each problem, and why. Needs no GPU."""
-    from convbench.analysis.text import counted, plain
+    from convbench.analysis.text import counted, named_shape
     from convbench.cli.console import note
     from convbench.formats.csv_table import csv_text
     from convbench.formats.fields import problem_cells
@@ -47,5 +47,4 @@ def command(
         return
     click.echo(f"{counted(len(problems), 'problem')} on {device.name}")
     for problem, selection in selections:
-        name = "" if problem.name == problem.summary else f"{plain(problem.name)}: "
-        click.echo(f"\n{name}{problem.summary}\n  {selection.candidate}\n  {selection.source}: {selection.reason}")
+        click.echo(f"\n{named_shape(problem)}\n  {selection.candidate}\n  {selection.source}: {selection.reason}")

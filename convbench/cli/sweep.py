@@ -52,5 +52,5 @@ def command(
         print_summary(out, outcomes)  # first, so that a full disk does not cost the figures too
         write_results(path, rows)
     note(f"wrote {path}")
-    if any(outcome.failed or not outcome.winner for outcome in outcomes):
+    if any(outcome.is_finding for outcome in outcomes):
         raise SystemExit(1)

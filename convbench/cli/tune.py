@@ -76,7 +76,7 @@ def _measure_and_export(path: Path, rows: list[Row], sweeps: Sequence[Path]) -> 
         print_summary(out, outcomes)
         if rows or any(outcome.winner for outcome in outcomes):
             _export(path, rows + fresh)
-    if any(outcome.failed or not outcome.winner for outcome in outcomes):
+    if any(outcome.is_finding for outcome in outcomes):
         raise SystemExit(1)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from reprlib import repr as brief
@@ -60,9 +61,6 @@ class Table:
 def table_text(table: Table) -> str:
     """JSON with a line an entry, in an order that depends on the content alone."""
 
-    def shape(entry: Entry) -> list[Any]:
-        return [getattr(entry.problem, field) for field in SHAPE_FIELDS]
-
     def line(entry: Entry) -> str:
         fields = {key: getattr(entry, key) for key in ENTRY_KEYS}
         fields["problem"] = {key: getattr(entry.problem, key) for key in PROBLEM_KEYS}
@@ -70,7 +68,7 @@ def table_text(table: Table) -> str:
         return json.dumps(fields, separators=(",", ":"))
 
     devices = (
-        f"\n{json.dumps(name)}:[\n" + ",\n".join(map(line, sorted(entries, key=shape))) + "\n]"
+        f"\n{json.dumps(name)}:[\n" + ",\n".join(map(line, sorted(entries, key=attrgetter("problem.key")))) + "\n]"
         for name, entries in sorted(table.devices.items())
     )
     return f'{{"format":{FORMAT},"devices":{{{",".join(devices)}\n}}}}\n'
