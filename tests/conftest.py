@@ -8,6 +8,9 @@ import pytest
 from convbench.cuda.driver import describe
 from convbench.errors import NoGpuError
 
+pytest.register_assert_rewrite("array_kits", "library_cases")
+pytest_plugins = ["stand_in_launcher"]
+
 
 def pytest_configure(config):
     environment = pytest.MonkeyPatch()

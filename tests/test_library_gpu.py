@@ -4,24 +4,10 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
+from array_kits import Placed, TorchKit, blank, dense, inputs, permuted, same
 from cuda.bindings import driver as cu
+from library_cases import DEPTHWISE, LAYER, ODD, OnAnyArrays, options, prefer_workspace
 from numpy_conv import integer_sample
-from test_library import (
-    DEPTHWISE,
-    LAYER,
-    ODD,
-    OnAnyArrays,
-    Placed,
-    TorchKit,
-    blank,
-    dense,
-    inputs,
-    launches,  # noqa: F401 (a fixture)
-    options,
-    permuted,
-    prefer_workspace,
-    same,
-)
 
 import convbench
 from convbench.algorithms.case import dense_strides
@@ -108,7 +94,7 @@ class TestOnGpu(OnAnyArrays):
     pass
 
 
-def test_work_goes_on_the_callers_stream(kit, launches):  # noqa: F811
+def test_work_goes_on_the_callers_stream(kit, launches):
     sample = integer_sample(LAYER)
     with kit.side_stream() as stream:
         same(kit.get(convbench.conv(*inputs(kit, sample), padding=1)), sample.y)
@@ -120,7 +106,7 @@ def test_work_goes_on_the_callers_stream(kit, launches):  # noqa: F811
     [(LAYER, dense), (ODD, dense), (ODD, permuted(0, 3, 1, 2))],
     ids=["plain", "workspace", "copies"],
 )
-def test_a_captured_first_call_replays_and_keeps_its_temporaries(kit, launches, problem, way):  # noqa: F811
+def test_a_captured_first_call_replays_and_keeps_its_temporaries(kit, launches, problem, way):
     if problem is ODD:
         prefer_workspace(ODD)
     sample = integer_sample(problem)
@@ -143,7 +129,7 @@ def test_a_captured_first_call_replays_and_keeps_its_temporaries(kit, launches, 
         assert all(np.isnan(kit.get(each)).all() for each in bystanders)
 
 
-def test_nan_in_the_workspace_never_reaches_the_output(kit, launches):  # noqa: F811
+def test_nan_in_the_workspace_never_reaches_the_output(kit, launches):
     prefer_workspace(ODD)
     sample = integer_sample(ODD)
     arrays, y = inputs(kit, sample), blank(kit, sample.y)

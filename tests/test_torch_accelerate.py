@@ -8,7 +8,7 @@ import pickle
 from types import SimpleNamespace
 
 import pytest
-from test_library import host_device, launches, no_gpu  # noqa: F401
+from stand_in_launcher import host_device
 
 from convbench.bench.crew import LocalCrew
 from convbench.bench.station import Station
@@ -60,7 +60,7 @@ def ran(monkeypatch):
 
 
 @pytest.fixture
-def bench(monkeypatch, tmp_path, no_gpu):  # noqa: F811
+def bench(monkeypatch, tmp_path, no_gpu):
     """Stands in for the GPU. `times` is what each race gives, and `sweeps` counts the crews."""
     state = SimpleNamespace(times=WIN, sweeps=0, races=0)
 
