@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from contextlib import closing, suppress
@@ -231,6 +232,32 @@ def test_ctrl_c_leaves_no_station_and_the_rerun_measures_what_is_left(cluster):
     cluster.release()
     assert cluster.sweep(problems).exit_code == 0
     assert Counter(event.problem for event in cluster.events("begin")) == {"hold 1": 2, "quick 2": 1}
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_waits_for_a_call_to_dask_unless_it_is_pressed_again(cluster, monkeypatch, caplog, presses):
+    def press():
+        for _ in range(presses):
+            time.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGINT)
+        assert presses == 1 or interrupted.wait(60)
+        time.sleep(0.2)
+
+    def stalled_nthreads(client, real=distributed.Client.nthreads):
+        client.loop.add_callback(press)  # the client's own thread runs this before the call
+        answers.append(real(client))
+        return answers[-1]
+
+    answers, interrupted, handler = [], threading.Event(), signal.getsignal(signal.SIGINT)
+    monkeypatch.setattr(distributed.Client, "nthreads", stalled_nthreads)
+    with cluster.crew() as crew:
+        with pytest.raises(KeyboardInterrupt):
+            crew.identity()
+        interrupted.set()
+    assert signal.getsignal(signal.SIGINT) is handler
+    if presses == 1:
+        assert "Traceback" not in caplog.text
+    assert len(answers) == 2 - presses
 
 
 def test_a_killed_client_frees_the_gpu(cluster):

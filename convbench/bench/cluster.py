@@ -22,6 +22,7 @@ from convbench.bench.station import Station, WorkerLost
 from convbench.cuda.compiler import kernel_hash
 from convbench.cuda.driver import describe, device_count, pci_bus_id
 from convbench.errors import ConvbenchError, InputError, MissingExtraError, NoGpuError
+from convbench.interrupts import ctrl_c_deferred
 from convbench.measurement import Row
 from convbench.problem import Problem
 
@@ -113,19 +114,20 @@ class ClusterCrew:
         self._staffed_at, self._started = time.monotonic(), False
 
     def identity(self) -> list[str]:
-        with self._connected():
-            self._start()
+        self._start()
+        with self._talking():
             posted = (member for member in self._members.values() if member.post)
             return sorted({line for member in posted for line in member.identity.result()})
 
     def measure(self, problems: Sequence[Problem], options: Options) -> Iterator[tuple[Problem, list[Row]]]:
         self._unmeasured = deque(problems)
-        with self._connected():
-            self._start()
-            while self._unmeasured or any(member.measuring for member in self._members.values()):
+        self._start()
+        while self._unmeasured or any(member.measuring for member in self._members.values()):
+            with self._talking():
                 self._deal(options)
-                time.sleep(POLL_S)
-                yield from self._finished()
+            time.sleep(POLL_S)
+            yield from iter(self._finished, None)
+            with self._talking():
                 self._muster()
 
     def close(self) -> None:
@@ -134,9 +136,11 @@ class ClusterCrew:
                 member.close()
 
     @contextmanager
-    def _connected(self) -> Iterator[None]:
+    def _talking(self) -> Iterator[None]:
+        """Around calls to Dask. One that is interrupted before its coroutine starts logs a traceback."""
         try:
-            yield
+            with ctrl_c_deferred():
+                yield
         except (OSError, distributed.client.ClosedClientError) as error:
             raise ConvbenchError(f"lost the Dask cluster at {self._address}: {error}") from error
 
@@ -144,7 +148,8 @@ class ClusterCrew:
         """Wait until each worker that is there has a GPU or a reason for none. One that stays busy joins later."""
         deadline = time.monotonic() + WORKER_PATIENCE_S
         while not self._started:
-            self._muster()
+            with self._talking():
+                self._muster()
             if self._unused and not self._members:
                 raise self._no_gpu()
             posts = [member.post for member in self._members.values()]
@@ -209,13 +214,15 @@ class ClusterCrew:
                         member.measuring[self._unmeasured[0]] = member.post.measure(self._unmeasured[0], options)
                         self._unmeasured.popleft()
 
-    def _finished(self) -> Iterator[tuple[Problem, list[Row]]]:
-        for worker, member in list(self._members.items()):
-            for problem in [problem for problem, rows in member.measuring.items() if rows.done()]:
-                try:
-                    rows = member.measuring[problem].result()
-                except (OSError, NoGpuError) as error:
-                    self._dismiss(worker, "it was lost" if isinstance(error, OSError) else str(error))
-                    break
-                del member.measuring[problem]
-                yield problem, rows
+    def _finished(self) -> tuple[Problem, list[Row]] | None:
+        with self._talking():
+            for worker, member in list(self._members.items()):
+                if problem := next((problem for problem, rows in member.measuring.items() if rows.done()), None):
+                    try:
+                        rows = member.measuring[problem].result()
+                    except (OSError, NoGpuError) as error:
+                        self._dismiss(worker, "it was lost" if isinstance(error, OSError) else str(error))
+                    else:
+                        del member.measuring[problem]
+                        return problem, rows
+        return None
