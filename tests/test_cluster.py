@@ -237,9 +237,10 @@ def test_ctrl_c_leaves_no_station_and_the_rerun_measures_what_is_left(cluster):
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_waits_for_a_call_to_dask_unless_it_is_pressed_again(cluster, monkeypatch, caplog, presses):
     def press():
+        time.sleep(0.2)
         for _ in range(presses):
-            time.sleep(0.2)
             os.kill(os.getpid(), signal.SIGINT)
+            until(lambda: signal.getsignal(signal.SIGINT) is handler)  # so that two presses never merge
         assert presses == 1 or interrupted.wait(60)
         time.sleep(0.2)
 

@@ -80,10 +80,10 @@ def alive(pid):
 
 
 def interrupted(signal_number, *arguments):
-    """Stops a sweep during its problem named `hold`."""
+    """Stops a sweep during its problem named `hold`, which follows one named `first`."""
     process = start(*arguments)
     wait_for(lambda: "hold" in begun())
-    time.sleep(0.3)  # for the problem before it to be stored
+    assert any("first" in line for line in process.stderr)  # a problem is stored before it is announced
     process.send_signal(signal_number)
     _, errors = process.communicate()
     wait_for(lambda: not any(alive(event.pid) for event in events(".")))
