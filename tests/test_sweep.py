@@ -189,7 +189,7 @@ def test_with_no_gpu_measuring_exits_3_with_one_line_and_no_time(command):
         (["net.yaml", "-p", "absent"], ["absent"]),
         (["net.yaml", "-o", "net.yaml"], ["overwrite"]),
         (["net.yaml", "-o", "bad.yaml"], ["names a sweep file"]),
-        (["net.yaml", "-o", "."], ["cannot be written"]),
+        (["net.yaml", "-o", "."], ["is a directory"]),
         (["net.yaml", "-o", "net.yaml/out.csv"], ["cannot be written"]),
         (["net.yaml", "--devices", "0,0"], ["distinct"]),
     ],
@@ -202,6 +202,23 @@ def test_unusable_input_exits_2_before_any_gpu_work(arguments, words):
     result = CliRunner().invoke(main, ["sweep", *arguments])
     assert result.exit_code == 2
     assert all(word in result.stderr for word in words)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sweep net.yaml -o",
+        "tune net.yaml --export",
+        "report a.csv --html",
+        "compare a.csv b.csv --markdown",
+        "import - -o",
+    ],
+)
+def test_an_output_that_names_a_new_folder_is_refused(command):
+    result = CliRunner().invoke(main, [*command.split(), "new/"])
+    assert result.exit_code == 2
+    assert "new/ names a folder" in result.stderr
+    assert not Path("new").exists()
 
 
 def test_plan_counts_candidates_and_says_why_an_algorithm_refuses():

@@ -6,16 +6,14 @@ from pathlib import Path
 import click
 
 from convbench.analysis.rule import Rule
-from convbench.cli.output import check_output
+from convbench.cli.output import OutputFile, check_output
 from convbench.formats.text import write_text
 
 
 @click.command("compare")
 @click.argument("base", metavar="BASE.csv", type=click.Path(path_type=Path))
 @click.argument("new", metavar="NEW.csv", type=click.Path(path_type=Path))
-@click.option(
-    "--markdown", metavar="FILE", type=click.Path(path_type=Path), help="Also write the verdict for a pull request."
-)
+@click.option("--markdown", type=OutputFile(), help="Also write the verdict for a pull request.")
 @click.option(
     "--tolerance",
     metavar="PERCENT",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from convbench.cli.output import check_output
+from convbench.cli.output import OutputFile, check_output
 from convbench.errors import InputError
 from convbench.formats.text import SUFFIXES
 from convbench.problem import ELEMENT_BYTES, MAX_EXTENT, Axes
@@ -27,7 +27,7 @@ def _shapes(ctx: click.Context, parameter: click.Parameter, values: tuple[str, .
 
 @click.command("import")
 @click.argument("source", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write here, not to stdout.")
+@click.option("-o", "--output", type=OutputFile(), help="Write here, not to stdout.")
 @click.option("--batch", type=click.IntRange(1, MAX_EXTENT), metavar="N", help="Set an ONNX model's dynamic batch.")
 @click.option(
     "--shape", "shapes", multiple=True, callback=_shapes, metavar="INPUT=8,3,224,224", help="Set a dynamic ONNX input."

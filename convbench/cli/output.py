@@ -3,10 +3,23 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+import click
 
 from convbench.errors import InputError
 from convbench.files import nearest_existing
 from convbench.formats.text import SUFFIXES
+
+
+class OutputFile(click.Path):
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if str(value).endswith((os.sep, f"{os.sep}.")):  # Path drops this, and would make a file of a new folder
+            self.fail(f"{value} names a folder; add the name of the file", param, ctx)
+        return super().convert(value, param, ctx)
 
 
 def check_output(path: Path, kind: str, sources: Iterable[Path]) -> None:

@@ -4,15 +4,13 @@ from pathlib import Path
 
 import click
 
-from convbench.cli.output import check_output
+from convbench.cli.output import OutputFile, check_output
 from convbench.formats.text import write_text
 
 
 @click.command("report")
 @click.argument("files", metavar="CSV...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option(
-    "--html", metavar="FILE", type=click.Path(path_type=Path), help="Also write one self-contained page, with plots."
-)
+@click.option("--html", type=OutputFile(), help="Also write one self-contained page, with plots.")
 def command(files: tuple[Path, ...], html: Path | None) -> None:
     """Summarise results, with the most time lost first.
 

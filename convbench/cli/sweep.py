@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from convbench.cli import options as shared
-from convbench.cli.output import check_output
+from convbench.cli.output import OutputFile, check_output
 
 
 @click.command("sweep")
 @shared.sweep_files
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Results CSV. Default: results/<stem>.csv")
+@click.option("-o", "--output", type=OutputFile(), help="Results CSV. Default: results/<stem>.csv")
 @shared.algorithms
 @shared.problem_patterns
 @click.option(

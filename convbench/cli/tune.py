@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from convbench.cli import options as shared
-from convbench.cli.output import check_output
+from convbench.cli.output import OutputFile, check_output
 from convbench.errors import InputError
 from convbench.measurement import Row
 
@@ -82,13 +82,7 @@ def _measure_and_export(path: Path, rows: list[Row], sweeps: Sequence[Path]) -> 
 
 @click.command("tune")
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path))
-@click.option(
-    "--export",
-    metavar="JSON",
-    required=True,
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="The table to write.",
-)
+@click.option("--export", metavar="JSON", required=True, type=OutputFile(), help="The table to write.")
 def command(files: Sequence[Path], export: Path) -> None:
     """Make a ranked table for the selector.
 
