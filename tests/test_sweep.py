@@ -125,7 +125,8 @@ def test_a_sweep_with_other_options_does_not_resume():
     assert begun() == ["first", "hold"]
 
 
-def test_results_that_cannot_be_written_are_kept_for_the_rerun():
+def test_results_that_cannot_be_written_are_kept_for_the_rerun(folder, monkeypatch):
+    monkeypatch.setenv("CONVBENCH_CACHE", str(folder / "cache"))  # this sweep never ends, so its problem stays stored
     _, errors, status = finish(sweep_file("first"), "-o", "/dev/full")
     assert status == 2
     assert "No space left" in errors
