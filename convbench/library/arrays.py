@@ -121,7 +121,7 @@ class TorchArrays(Arrays):
         return self._torch._C._cuda_getCurrentRawStream(ordinal)
 
     def empty(self, like: Array, shape: Axes) -> Array:
-        return like.new_empty(shape)
+        return like.new_empty(size=shape)  # PyTorch parses a positional tuple more slowly
 
     temporary = empty  # what is allocated during a capture comes from a pool that lives as long as the graph
 

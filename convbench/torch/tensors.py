@@ -1,12 +1,13 @@
 """PyTorch's axis order, [N, C, *size], as one more array library, so that a call makes no permuted views."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
 
 from convbench.algorithms.case import dense_strides
 from convbench.library.arrays import Array, Signature, TorchArrays
-from convbench.library.call import Call
+from convbench.library.call import CALLS_KEPT, Call
 from convbench.library.conv import prepared_call
 from convbench.library.views import View
 from convbench.problem import Axes
@@ -20,6 +21,11 @@ def _channels_first(axes: Axes) -> Axes:
     return (axes[0], axes[-1], *axes[1:-1]) if len(axes) > 1 else axes
 
 
+@lru_cache(maxsize=CALLS_KEPT)
+def _shape_and_strides(shape: Axes) -> tuple[Axes, Axes]:
+    return _channels_first(shape), _channels_first(dense_strides(shape))
+
+
 class ChannelsFirstArrays(TorchArrays):
     """Its tensors have their channels on axis 1. The library sees, and asks for, shapes with the channels last."""
 
@@ -28,7 +34,7 @@ class ChannelsFirstArrays(TorchArrays):
         return view._replace(shape=_channels_last(view.shape), strides=_channels_last(view.strides))
 
     def empty(self, like: Array, shape: Axes) -> Array:
-        return like.new_empty_strided(_channels_first(shape), _channels_first(dense_strides(shape)))
+        return like.new_empty_strided(*_shape_and_strides(shape))
 
     temporary = empty
 
