@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,48 +10,53 @@ from convbench.cli import options as shared
 from convbench.device import Device
 from convbench.problem import FIELDS, Problem, axes_text
 
+if TYPE_CHECKING:
+    from convbench.algorithms import Candidate
+    from convbench.algorithms.case import Case
 
-def _counts(problem: Problem, device: Device, algorithms: Sequence[str]) -> dict[str, int | str]:
-    """For each algorithm, its number of candidates or why it has none."""
+
+def _survey(case: "Case", algorithms: Sequence[str]) -> tuple[dict[str, list["Candidate"]], dict[str, str]]:
+    """The candidates of each algorithm that has some, and the reason of each that has none."""
     from convbench.algorithms import candidates
-    from convbench.algorithms.case import Case, Refusal
+    from convbench.algorithms.case import Refusal
 
-    case, counts = Case(problem, device), dict[str, int | str]()
+    offered, refused = {}, {}
     for algorithm in algorithms:
         try:
-            counts[algorithm] = len(candidates(case, algorithm))
+            offered[algorithm] = candidates(case, algorithm)
         except Refusal as refusal:
-            counts[algorithm] = str(refusal)
-    return counts
+            refused[algorithm] = str(refusal)
+    return offered, refused
 
 
 def _print_csv(problems: Sequence[Problem], device: Device, algorithms: Sequence[str]) -> None:
+    from convbench.algorithms.case import Case
     from convbench.formats.csv_table import csv_text
     from convbench.formats.fields import problem_cells
 
     lines = [[*FIELDS, "out_size", *algorithms]]
     for problem in problems:
-        counts = (str(n) if isinstance(n, int) else "0" for n in _counts(problem, device, algorithms).values())
+        offered, _ = _survey(Case(problem, device), algorithms)
+        counts = (str(len(offered.get(algorithm, ()))) for algorithm in algorithms)
         lines.append([*problem_cells(problem).values(), axes_text(problem.out_size), *counts])
     click.echo(csv_text(lines), nl=False)
 
 
 def _print_text(problems: Sequence[Problem], device: Device, algorithms: Sequence[str], listed: bool) -> None:
-    from convbench.algorithms import candidates
     from convbench.algorithms.case import Case
     from convbench.analysis.text import named_shape
 
     click.echo(f"{len(problems)} problem{'s' * (len(problems) != 1)} on {device.name}")
     for problem in problems:
-        counts = _counts(problem, device, algorithms)
+        case = Case(problem, device)
+        offered, refused = _survey(case, algorithms)
         lines = [f"\n{named_shape(problem)} -> {axes_text(problem.out_size)}, floor {device.floor_us(problem):.2f} us"]
-        if offered := [algorithm for algorithm, count in counts.items() if isinstance(count, int)]:
-            lines.append("  candidates: " + ", ".join(f"{algorithm} {counts[algorithm]}" for algorithm in offered))
-        lines += [f"  {algorithm} refuses: {counts[algorithm]}" for algorithm in counts if algorithm not in offered]
+        if offered:
+            lines.append("  candidates: " + ", ".join(f"{name} {len(found)}" for name, found in offered.items()))
+        lines += [f"  {name} refuses: {reason}" for name, reason in refused.items()]
         if listed:
-            case = Case(problem, device)
-            found = [candidate for algorithm in offered for candidate in candidates(case, algorithm)]
-            lines += [f"    {candidate}" for candidate in sorted(found, key=lambda each: each.estimate_us(case))]
+            everything = (candidate for found in offered.values() for candidate in found)
+            lines += [f"    {candidate}" for candidate in sorted(everything, key=lambda each: each.estimate_us(case))]
         click.echo("\n".join(lines))
 
 
