@@ -15,7 +15,6 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any
 
-from convbench.bench.crew import LocalCrew
 from convbench.bench.job import Options
 from convbench.bench.shortlist import Workshop
 from convbench.bench.station import Station, WorkerLost
@@ -60,7 +59,7 @@ class Post:
         with ExitStack() as held:
             ordinal = _claim_gpu(held)
             self._station = held.enter_context(closing(Station(ordinal, describe(ordinal))))
-            self._identity = LocalCrew([self._station]).identity()  # waits for the station to start
+            self._identity = self._station.identity()
             self._workshop, self._gpu = held.enter_context(closing(Workshop())), Lock()
             self._release = weakref.finalize(self, held.pop_all().close)
 
@@ -76,7 +75,7 @@ class Post:
     async def measure(self, problem: Problem, options: Options) -> list[Row]:
         return await asyncio.to_thread(self._measure, problem, options)
 
-    async def identity(self) -> list[str]:
+    async def identity(self) -> str:
         return self._identity
 
     async def close(self) -> None:
@@ -117,7 +116,7 @@ class ClusterCrew:
         self._start()
         with self._talking():
             posted = (member for member in self._members.values() if member.post)
-            return sorted({line for member in posted for line in member.identity.result()})
+            return sorted({member.identity.result() for member in posted})
 
     def measure(self, problems: Sequence[Problem], options: Options) -> Iterator[tuple[Problem, list[Row]]]:
         self._unmeasured = deque(problems)

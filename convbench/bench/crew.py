@@ -10,7 +10,6 @@ from typing import Protocol
 from convbench.bench.job import Options
 from convbench.bench.shortlist import Order, Workshop
 from convbench.bench.station import Station
-from convbench.cuda.compiler import kernel_hash, nvrtc_version
 from convbench.measurement import Row
 from convbench.problem import Problem
 
@@ -36,7 +35,7 @@ class LocalCrew:
         self._planner, self._drivers = ThreadPoolExecutor(1), ThreadPoolExecutor(len(stations))
 
     def identity(self) -> list[str]:
-        return sorted({repr((s.device.name, s.versions, nvrtc_version(), kernel_hash())) for s in self._stations})
+        return sorted({station.identity() for station in self._stations})
 
     def measure(self, problems: Sequence[Problem], options: Options) -> Iterator[tuple[Problem, list[Row]]]:
         idle: SimpleQueue[Station] = SimpleQueue()

@@ -10,7 +10,7 @@ from multiprocessing import Pipe
 from typing import Any
 
 from convbench.bench.job import Job, Label, Report, Result, Step, Versions
-from convbench.cuda.compiler import kernel_hash
+from convbench.cuda.compiler import kernel_hash, nvrtc_version
 from convbench.device import Device
 from convbench.errors import NoGpuError
 from convbench.measurement import BASELINE, Context, Row, Status
@@ -78,6 +78,10 @@ class Station:
             except WorkerLost as lost:
                 raise NoGpuError(f"no usable GPU: a worker cannot start on device {self.ordinal}: {lost}") from lost
         return self._versions
+
+    def identity(self) -> str:
+        """Its device, libraries and kernels. Waits for the worker to start."""
+        return repr((self.device.name, self.versions, nvrtc_version(), kernel_hash()))
 
     def close(self) -> None:
         """May be called from another thread, whose `measure` then raises."""
