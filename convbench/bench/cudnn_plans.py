@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache
-from math import prod
 from typing import Any
 
 import cudnn
 import cupy as cp
 
+from convbench.algorithms.case import dense_strides
 from convbench.algorithms.launch import Tensors
 from convbench.problem import Axes, Problem
 
@@ -38,8 +38,8 @@ def _described(shape: Axes) -> dict[str, list[int]]:
     """A channels-last shape as cuDNN wants it: channels second, and 1D as 2D of height 1."""
     outer, *spatial, channels = shape
     spatial = [1] * (2 - len(spatial)) + spatial
-    strides = [channels * prod(spatial[axis + 1 :]) for axis in range(len(spatial))]
-    return {"dim": [outer, channels, *spatial], "stride": [channels * prod(spatial), 1, *strides]}
+    outer_stride, *strides, _ = dense_strides((outer, *spatial, channels))
+    return {"dim": [outer, channels, *spatial], "stride": [outer_stride, 1, *strides]}
 
 
 class Plans:
