@@ -11,6 +11,7 @@ from convbench.problem import ProblemError
 
 MAX_FLOPS = 3e8
 MAX_ELEMENTS = 1e6
+HOPPER_ONLY = ("tma", "tma_thin", "grouped", "depthwise_banded")
 
 
 def _channels(rng, kernel):

@@ -1,4 +1,4 @@
-"""Synthetic result rows, for tests that need no GPU."""
+"""Problems and synthetic result rows, for tests that need no GPU."""
 
 from dataclasses import replace
 
@@ -13,6 +13,11 @@ def problem(name="layer", **fields):
     """A 3x3 layer of ResNet-50, with any field changed."""
     shape = {"batch": 32, "in_channels": 64, "out_channels": 64, "size": (56, 56), "kernel": 3, "padding": 1}
     return Problem(name=name, **shape | fields)
+
+
+def make(**fields):
+    """A small problem that states only the required fields, with any field changed."""
+    return Problem(**{"in_channels": 8, "out_channels": 16, "size": (10, 12), "kernel": 3} | fields)
 
 
 def row(problem, algorithm="tma", time_us=None, *, status=Status.OK, config="tile=64", context=CONTEXT, **fields):

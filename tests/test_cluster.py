@@ -9,11 +9,13 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 from click.testing import CliRunner
+from processes import running, until
 from rows import problem
 from stand_in_worker import events
 
@@ -27,7 +29,6 @@ from convbench.formats.sweep_file import write_sweep
 from convbench.measurement import BASELINE, Status
 
 distributed = pytest.importorskip("distributed")
-psutil = pytest.importorskip("psutil")
 
 from convbench.bench import cluster as product  # noqa: E402
 
@@ -49,20 +50,6 @@ compiler.build = lambda binary: b""
 if "KERNEL_HASH" in os.environ:
     compiler.kernel_hash = lambda: os.environ["KERNEL_HASH"]
 """
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return value
-
-
-def running(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def layers(*names):

@@ -1,18 +1,17 @@
 import pytest
+import rows
 from click.testing import CliRunner
 
 from convbench.cli import main
 from convbench.formats.importers.command_lines import import_command_lines
 from convbench.formats.sweep_file import read_sweep
-from convbench.problem import Problem
 
 MIOPEN = "./bin/MIOpenDriver convfp16 -n 32 -c 64 -H 56 -W 56 -k 64 -y 3 -x 3 -p 1 -q 1 -m conv -g 1 -F 1 -t 1"
 CUTLASS = "cutlass_profiler --operation=Conv2d --conv_kind=fprop --n=32 --h=56 --w=56 --Activation=f16:nhwc"
 
 
 def layer(**fields):
-    shape = {"batch": 32, "in_channels": 64, "out_channels": 64, "size": (56, 56), "kernel": 3, "padding": 1}
-    return Problem(**shape | fields)
+    return rows.problem(name="", **fields)
 
 
 @pytest.fixture

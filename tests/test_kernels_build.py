@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from draws import draw_pairs
+from draws import HOPPER_ONLY, draw_pairs
 from on_gpu import build_all
 
 from convbench import Problem, select
@@ -44,7 +44,7 @@ def test_each_kernels_first_choice_compiles_without_spills(device):
     problems = [Problem(dtype=dtype, batch=8, **layer) for dtype in ("f16", "bf16", "f32", "tf32") for layer in LAYERS]
     cases = [Case(problem, device) for problem in problems]
     pairs = [(case, estimates[0][1]) for case in cases for estimates in ranked(case).values()]
-    portable = set(KERNELS) - {"tma", "tma_thin", "grouped", "depthwise_banded"}
+    portable = set(KERNELS) - set(HOPPER_ONLY)
     assert {candidate.kernel for _, candidate in pairs} == (set(KERNELS) if device.arch == 90 else portable)
     assert not spilling(pairs)
 

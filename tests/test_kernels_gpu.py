@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from draws import draw_pairs
+from draws import HOPPER_ONLY, draw_pairs
 from images import mismatch
 from numpy_conv import Sample, convolve, integer_sample
 from on_gpu import build_all, run_plan
@@ -15,7 +15,6 @@ from convbench.cuda.driver import describe
 pytestmark = pytest.mark.gpu
 
 SHARES = dict.fromkeys(KERNELS, 1) | {"tma": 3}
-HOPPER_ONLY = ("tma", "tma_thin", "grouped", "depthwise_banded")
 PACK_ZEROS = ("tma_thin", "grouped", "depthwise_banded")
 
 

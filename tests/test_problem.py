@@ -4,12 +4,9 @@ from itertools import product
 
 import numpy as np
 import pytest
+from rows import make
 
-from convbench.problem import MAX_EXTENT, Problem, ProblemError
-
-
-def make(**fields):
-    return Problem(**{"in_channels": 8, "out_channels": 16, "size": (10, 12), "kernel": 3} | fields)
+from convbench.problem import MAX_EXTENT, ProblemError
 
 
 def test_defaults():

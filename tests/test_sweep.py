@@ -6,13 +6,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import closing
 from pathlib import Path
 
-import psutil
 import pytest
 from click.testing import CliRunner
+from processes import running, until
 from stand_in_worker import events
 
 from convbench import Problem
@@ -68,25 +67,14 @@ def begun():
     return [event.problem for event in events(".") if event.what == "begin"]
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def alive(pid):
-    return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-
-
 def interrupted(signal_number, *arguments):
     """Stops a sweep during its problem named `hold`, which follows one named `first`."""
     process = start(*arguments)
-    wait_for(lambda: "hold" in begun())
+    until(lambda: "hold" in begun(), patience_s=60)
     assert any("first" in line for line in process.stderr)  # a problem is stored before it is announced
     process.send_signal(signal_number)
     _, errors = process.communicate()
-    wait_for(lambda: not any(alive(event.pid) for event in events(".")))
+    until(lambda: not any(running(event.pid) for event in events(".")), patience_s=60)
     Path("events").unlink()
     Path("release").touch()
     return errors, process.returncode

@@ -3,20 +3,17 @@ import sys
 from dataclasses import astuple
 
 import pytest
+from rows import make
 
 from convbench.errors import InputError
 from convbench.formats.csv_table import csv_text
 from convbench.formats.fields import MAX_PROBLEMS, problem_cells
 from convbench.formats.sweep_file import read_sweep, read_sweeps, write_sweep
 from convbench.formats.yaml_nodes import MAX_YAML_MIB
-from convbench.problem import FIELDS, Problem
+from convbench.problem import FIELDS
 
 DEFAULTS = "defaults: {in_channels: 8, out_channels: 16, size: [10, 12], kernel: 3}\n"
 CSV = "name,in_channels,out_channels,size,kernel,padding,bias\nrow,8,16,10x12,1x7,0x3,true\nline,8,16,512,3,,\n"
-
-
-def make(**fields):
-    return Problem(**{"in_channels": 8, "out_channels": 16, "size": (10, 12), "kernel": 3} | fields)
 
 
 def whole(problems):
