@@ -5,7 +5,7 @@ Run as `python benchmarks/library.py`.
 
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from statistics import median
 from time import perf_counter
@@ -15,6 +15,9 @@ import cupy
 import torch
 
 import convbench
+from convbench.bench.instruments import idle_plan
+from convbench.cuda.driver import describe
+from convbench.cuda.launcher import Launcher
 
 # Layers whose kernels are short enough for the launch queue never to fill, as (channels, dtype).
 SMALL_LAYERS = ((64, "float16"), (21, "float16"), (64, "float32"))
@@ -29,15 +32,17 @@ PRODUCTS = (
 )
 
 
-def host_us(work: Callable[[], object], calls: int = 200, rounds: int = 25) -> float:
-    def once() -> float:
+def host_us(works: Collection[Callable[[], object]], calls: int = 200, rounds: int = 51) -> list[float]:
+    """They take turns, since a host's speed drifts."""
+
+    def once(work: Callable[[], object]) -> float:
         torch.cuda.synchronize()
         start = perf_counter()
         for _ in range(calls):
             work()
         return (perf_counter() - start) / calls * 1e6
 
-    return median(once() for _ in range(rounds))
+    return list(map(median, zip(*([once(work) for work in works] for _ in range(rounds)), strict=True)))
 
 
 def device_us(work: Callable[[], object], calls: int = 10) -> float:
@@ -62,8 +67,10 @@ def repeated_calls() -> None:
             "CuPy with out=": partial(convbench.conv, cupy_x, cupy_w, padding=1, out=cupy_out),
             "PyTorch": partial(convbench.conv, x, w, padding=1),
             "torch.conv2d": partial(torch.conv2d, x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), padding=1),
+            "an empty kernel": partial(Launcher(idle_plan(describe(0)), 0), (0,) * 5, 0),
         }
-        print(f"  {channels} channels, {dtype}: " + ", ".join(f"{name} {host_us(f):.1f}" for name, f in calls.items()))
+        times = (f"{name} {us:.1f}" for name, us in zip(calls, host_us(calls.values()), strict=True))
+        print(f"  {channels} channels, {dtype}: {', '.join(times)}")
 
 
 def first_calls_ms() -> list[float]:

@@ -1,6 +1,6 @@
 """Arrays for the library's tests: PyTorch's, a stand-in for CuPy's, and ways to lay one out among NaNs."""
 
-from contextlib import nullcontext
+from contextlib import contextmanager
 from math import prod
 from types import SimpleNamespace
 
@@ -90,17 +90,33 @@ class TorchKit:
         return buffer.as_strided(shape, strides, start)
 
 
+ENTERED = [0]  # devices; the last is the current one
+
+
+def host_memory(size):
+    memory = np.full(size, 0xFF, np.uint8)
+    return SimpleNamespace(bytes=memory, ptr=memory.ctypes.data, device_id=ENTERED[-1])
+
+
 class HostArray:
     """What the library reads of a cupy.ndarray."""
 
-    device = nullcontext()
-
     def __init__(self, shape, dtype, memptr=None, *, host=None, ordinal=0):
         if host is None:
-            memory = np.full(prod(shape) * np.dtype(dtype).itemsize, 0xFF, np.uint8) if memptr is None else memptr
-            host = memory.view(dtype).reshape(shape)
+            self.data = memptr or host_memory(prod(shape) * np.dtype(dtype).itemsize)
+            host = self.data.bytes.view(dtype).reshape(shape)
+        else:
+            self.data = SimpleNamespace(ptr=host.ctypes.data, device_id=ordinal)
         self.host, self.shape, self.strides, self.dtype, self.itemsize = host, shape, host.strides, dtype, host.itemsize
-        self.data = SimpleNamespace(ptr=host.ctypes.data, device_id=ordinal)
+
+    @property
+    @contextmanager
+    def device(self):
+        ENTERED.append(self.data.device_id)
+        try:
+            yield
+        finally:
+            ENTERED.pop()
 
 
 class HostKit:
@@ -109,14 +125,22 @@ class HostKit:
     ndarray = HostArray
 
     def __init__(self):
-        self.cuda, self.capturing, self.graph_bytes = self, False, []
+        self.cuda = self.runtime = self
+        self.capturing, self.graph_bytes, self.allocated_on = False, [], []
+
+    def getDevice(self):
+        return ENTERED[-1]
 
     def get_current_stream(self, ordinal=0):
         return SimpleNamespace(ptr=1000 + ordinal, is_capturing=lambda: self.capturing)
 
+    def alloc(self, size):
+        self.allocated_on.append(ENTERED[-1])
+        return host_memory(size)
+
     def malloc_async(self, size):
         self.graph_bytes.append(size)
-        return np.empty(size, np.uint8)
+        return host_memory(size)
 
     def zeros(self, shape, dtype):
         return self.wrap(np.zeros(shape, dtype))

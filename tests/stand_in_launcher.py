@@ -15,7 +15,8 @@ from convbench.algorithms.case import dense_strides
 from convbench.algorithms.launch import Tensors
 from convbench.device import H100
 from convbench.library import call, conv, matmul, tables
-from convbench.library.arrays import TorchArrays, arrays_for
+from convbench.library.arrays import arrays_for
+from convbench.library.arrays.torch import TorchArrays
 
 
 def at(address, dtype, shape, strides=None):

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from array_kits import Placed, TorchKit, blank, dense, inputs, permuted, same
+from array_kits import Placed, TorchKit, blank, dense, every_other, inputs, off_by_one, permuted, same
 from library_cases import LAYER, ODD, OnAnyArrays, check_matmul, layer, prefer_workspace
 from numpy_conv import integer_sample
 from test_selector import table_of
@@ -67,6 +67,15 @@ def test_the_launch_is_on_the_arrays_device_and_its_current_stream(cupy_kit, lau
     assert (launches[0].ordinal, launches[0].stream) == (1, 1001)
     with pytest.raises(InputError, match="w is on device 0 but x is on device 1"):
         convbench.conv(cupy_kit.wrap(x, 1), cupy_kit.wrap(w, 0))
+
+
+def test_memory_comes_from_the_arrays_device_and_not_the_current_one(cupy_kit):
+    prefer_workspace(ODD)
+    sample = integer_sample(ODD)
+    x, w, bias = (cupy_kit.wrap(values, 1) for values in (np.asfortranarray(sample.x), sample.w, sample.bias))
+    y = convbench.conv(x, w, bias, padding=1)
+    same(y.host, sample.y)
+    assert (y.data.device_id, cupy_kit.allocated_on, cupy_kit.getDevice()) == (1, [1, 1], 0)
 
 
 def test_temporaries_of_a_cupy_capture_bypass_the_pool(cupy_kit, launches):
@@ -136,6 +145,27 @@ def test_tensors_that_are_not_plain_memory_are_refused(torch_kit):
         convbench.conv(x.to_sparse(), x)
     with pytest.raises(InputError, match="negated view"):
         convbench.conv((x * 1j).conj().imag, x)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+@pytest.mark.parametrize("name", ["x", "w", "bias", "out"])
+def test_a_tensor_that_changes_is_not_taken_for_the_last_one(torch_kit, name):
+    torch, sample = torch_kit.torch, integer_sample(LAYER)
+    arguments = dict(zip(("x", "w", "bias", "out"), map(torch_kit.put, sample), strict=True))
+    tensor = arguments[name]
+    for changed, message in (
+        (tensor.float(), "the dtypes must match"),
+        (tensor.clone().requires_grad_(), "requires grad"),
+        (tensor._neg_view(), "negated view"),
+        (torch.nested.nested_tensor([tensor]), "plain strided"),
+        (tensor.to_sparse(), "plain strided"),
+    ):
+        convbench.conv(**arguments, padding=1)
+        with pytest.raises(InputError, match=message):
+            convbench.conv(**arguments | {name: changed}, padding=1)
+    for way in (dense, every_other, dense, off_by_one):  # the same object, lying elsewhere
+        tensor.data = Placed(torch_kit, getattr(sample, name.replace("out", "y")), way).array
+        same(torch_kit.get(convbench.conv(**arguments | {"out": arguments["out"].zero_()}, padding=1)), sample.y)
 
 
 def test_libraries_are_not_mixed(cupy_kit, torch_kit):

@@ -16,7 +16,7 @@ from convbench.cuda import compiler
 from convbench.device import H100, KNOWN_DEVICES
 from convbench.errors import InputError
 from convbench.library import tables
-from convbench.library.arrays import TorchArrays
+from convbench.library.arrays.torch import TorchArrays
 from convbench.library.table import Table
 
 torch = pytest.importorskip("torch")
@@ -109,10 +109,11 @@ class OnAnyDevice:
 
     @pytest.mark.parametrize("copied", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
     def test_copies_stay_switched_and_are_their_own(self, tuned, ran, copied):
+        tuned.model(tuned.x)
         other = copied(tuned.model)
         tuned.model[0].padding = (0, 0)
         agree(other(tuned.x), tuned.twin(tuned.x))
-        assert len(ran) == 2
+        assert len(ran) == 4
 
     @pytest.mark.parametrize(
         "change",
@@ -123,9 +124,13 @@ class OnAnyDevice:
             lambda model, x: (model.to(memory_format=torch.contiguous_format), x)[1],
             lambda model, x: (setattr(model, "stride", (2, 2)), x)[1],
             lambda model, x: torch.cat([x.new_zeros(1), x.flatten()]).as_strided(x.shape, x.stride(), 1),
+            lambda model, x: x._neg_view(),
+            lambda model, x: (setattr(model, "bias", nn.Parameter(x.new_ones(16))), x)[1],
         ],
     )
     def test_calls_that_were_not_tuned_go_to_pytorch(self, tuned, ran, change):
+        tuned.model(tuned.x)
+        ran.clear()
         actual, expected = (model[0](change(model[0], tuned.x)) for model in (tuned.model, tuned.twin))
         agree(actual, expected)
         assert not ran
@@ -172,6 +177,8 @@ class TestOnTheCpu(OnAnyDevice):
 
         model, x = tuned.model, tuned.x
         with torch.no_grad():
+            model(x)
+            ran.clear()
             traced = [
                 torch.jit.trace(model, x, check_trace=False),
                 torch.jit.script(model),

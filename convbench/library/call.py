@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 
-from convbench.algorithms.case import ceil_div
 from convbench.algorithms.launch import Plan, Tensors
 from convbench.cuda.compiler import SpillError
 from convbench.cuda.launcher import Launcher
 from convbench.errors import InputError
-from convbench.library.arrays import Array, Arrays
+from convbench.library.arrays.base import Array, Arrays
 from convbench.library.views import View, share_memory
-from convbench.problem import ELEMENT_BYTES, Axes
+from convbench.problem import Axes
 
 CALLS_KEPT = 4096  # by `conv`, and by `matmul`
 _Y = Tensors._fields.index("y")
@@ -35,9 +34,9 @@ class Call:
         With no launcher there is nothing to sum: the result is empty, or all zeros.
         """
         self._arrays, self._shape, self._ordinal = arrays, result.shape, result.ordinal
-        self._launcher = launcher
+        self._launch = launcher and launcher.__call__  # a bound method is quicker to call than an object
         self._copies = {Tensors._fields.index(name): shape for name, shape in copies.items()}
-        self._workspace = ceil_div(launcher.workspace_bytes, ELEMENT_BYTES[result.dtype]) if launcher else 0
+        self._workspace_bytes = launcher.workspace_bytes if launcher else 0
         self._guards: list[tuple[int, int, int, Callable[[int], bool]]] = []
 
     def guard(self, out: View, inputs: Mapping[str, View]) -> None:
@@ -50,34 +49,32 @@ class Call:
 
     def run(self, x: Array, w: Array, bias: Array, out: Array, addresses: list[int]) -> Array:
         """Gives the result. `addresses` has 0 for what is absent."""
-        arrays, launcher = self._arrays, self._launcher
-        if launcher is None:
+        arrays, launch = self._arrays, self._launch
+        if launch is None:
             return arrays.zeros(x, self._shape) if out is None else out
         if out is None:
             out = arrays.empty(x, self._shape)
             addresses[_Y] = arrays.address(out)
-        else:
+        elif self._guards:
             y = addresses[_Y]
             for tensor, below, above, overlaps in self._guards:
                 if below < addresses[tensor] - y < above and overlaps(addresses[tensor] - y):
                     raise InputError(f"out overlaps {Tensors._fields[tensor]}: a convolution cannot run in place")
             arrays.written(out)
-        if self._copies or self._workspace:
-            self._launch_with_temporaries(launcher, (x, w, bias, out), addresses)
-        else:
-            launcher(tuple(addresses), arrays.stream(self._ordinal))
+        copies = self._stand_ins((x, w, bias), addresses) if self._copies else None
+        if self._workspace_bytes:
+            addresses[-1], _owner = arrays.workspace(x, self._workspace_bytes)
+        launch(tuple(addresses), arrays.stream(self._ordinal))
+        if copies and _Y in copies:
+            arrays.copy(out, copies[_Y])
         return out
 
-    def _launch_with_temporaries(self, launcher: Launcher, tensors: tuple[Array, ...], addresses: list[int]) -> None:
+    def _stand_ins(self, inputs: tuple[Array, ...], addresses: list[int]) -> dict[int, Array]:
+        """Those of the inputs are filled. Their addresses replace the tensors' own."""
         arrays, copies = self._arrays, {}
         for tensor, shape in self._copies.items():
-            copies[tensor] = arrays.temporary(tensors[0], shape)
+            copies[tensor] = arrays.temporary(inputs[0], shape)
             addresses[tensor] = arrays.address(copies[tensor])
             if tensor != _Y:
-                arrays.copy(copies[tensor], tensors[tensor])
-        if self._workspace:
-            workspace = arrays.temporary(tensors[0], (self._workspace,))
-            addresses[-1] = arrays.address(workspace)
-        launcher(tuple(addresses), arrays.stream(self._ordinal))
-        if _Y in copies:
-            arrays.copy(tensors[_Y], copies[_Y])
+                arrays.copy(copies[tensor], inputs[tensor])
+        return copies

@@ -9,13 +9,13 @@ from convbench.algorithms.case import Case, Layout
 from convbench.cuda.driver import describe
 from convbench.errors import InputError
 from convbench.library import tables
-from convbench.library.arrays import UNREADABLE, Array, Arrays, Signature, arrays_for
+from convbench.library.arrays import arrays_for
+from convbench.library.arrays.base import UNREADABLE, Array, Arrays, Signatures
 from convbench.library.call import CALLS_KEPT, Call, first_that_builds
 from convbench.library.selector import choices
 from convbench.library.views import View
 from convbench.problem import Axes, PerAxis, Problem
 
-ABSENT = 0, None
 OPTIONS = ("stride", "padding", "padding_end", "dilation", "groups", "tf32")
 
 
@@ -40,18 +40,15 @@ def conv(
     """
     arrays = arrays_for(type(x))
     try:
-        x_address, x_is = arrays.look(x)
-        w_address, w_is = arrays.look(w)
-        bias_address, bias_is = ABSENT if bias is None else arrays.look(bias)
-        out_address, out_is = ABSENT if out is None else arrays.look(out)
+        addresses, signatures = arrays.read(x, w, bias, out)
     except UNREADABLE as error:
         raise arrays.unreadable(error, x=x, w=w, bias=bias, out=out) from error
     options = stride, padding, padding_end, dilation, groups, tf32
     try:
-        call = prepared_call(arrays, x_is, w_is, bias_is, out_is, options)
+        call = prepared_call(arrays, signatures, options)
     except TypeError:  # a list or an array among the options
-        call = prepared_call(arrays, x_is, w_is, bias_is, out_is, tuple(map(_hashable, OPTIONS, options)))
-    return call.run(x, w, bias, out, [x_address, w_address, bias_address, out_address, 0])
+        call = prepared_call(arrays, signatures, tuple(map(_hashable, OPTIONS, options)))
+    return call.run(x, w, bias, out, addresses)
 
 
 def _hashable(name: str, value: Any) -> Hashable:
@@ -108,15 +105,8 @@ def _placement(x: View, w: View, bias: View | None, y: View) -> tuple[Layout, di
 
 
 @lru_cache(maxsize=CALLS_KEPT)
-def prepared_call(
-    arrays: Arrays,
-    x_is: Signature,
-    w_is: Signature,
-    bias_is: Signature | None,
-    out_is: Signature | None,
-    options: tuple[Any, ...],
-) -> Call:
-    views = arrays.views({"x": x_is, "w": w_is, "bias": bias_is, "out": out_is})
+def prepared_call(arrays: Arrays, signatures: Signatures, options: tuple[Any, ...]) -> Call:
+    views = arrays.views(dict(zip(("x", "w", "bias", "out"), signatures, strict=True)))
     problem = _problem(views, **dict(zip(OPTIONS, options, strict=True)))
     x, w, bias, out = views["x"], views["w"], views.get("bias"), views.pop("out", None)
     result = x.fresh((x.shape[0], *problem.y_shape[1:]))
@@ -130,7 +120,7 @@ def prepared_call(
     layout, copies = _placement(x, w, bias, out or result)
     plans = (plan for _, plan in choices(Case(problem, describe(x.ordinal), layout)))
     call = Call(arrays, result, first_that_builds(plans, x.ordinal), copies)
-    if out:
+    if out and not arrays.outputs_are_new:
         call.guard(out, views)
     return call
 

@@ -12,7 +12,8 @@ from convbench.algorithms.matmul import Operand, Product, best_tile, plan
 from convbench.algorithms.tiling2d import TILES
 from convbench.cuda.driver import describe
 from convbench.errors import InputError
-from convbench.library.arrays import UNREADABLE, Array, Arrays, Signature, arrays_for
+from convbench.library.arrays import arrays_for
+from convbench.library.arrays.base import UNREADABLE, Array, Arrays, Signature
 from convbench.library.call import CALLS_KEPT, Call, first_that_builds
 from convbench.library.views import View
 from convbench.problem import MAX_EXTENT, Axes
@@ -27,10 +28,10 @@ def matmul(a: Array, b: Array) -> Array:
     """
     arrays = arrays_for(type(a))
     try:
-        (a_address, a_is), (b_address, b_is) = arrays.look(a), arrays.look(b)
+        addresses, (a_is, b_is, _, _) = arrays.read(a, b, None, None)
     except UNREADABLE as error:
         raise arrays.unreadable(error, a=a, b=b) from error
-    return _prepared(arrays, a_is, b_is).run(a, b, None, None, [a_address, b_address, 0, 0, 0])
+    return _prepared(arrays, a_is, b_is).run(a, b, None, None, addresses)
 
 
 class _Reading(NamedTuple):

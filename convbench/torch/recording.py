@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from convbench.algorithms.case import CHUNK_BYTES
 from convbench.errors import InputError
 from convbench.formats.importers.imported import Imported, Skipped, Unsupported
-from convbench.library.arrays import DTYPES
+from convbench.library.arrays.base import DTYPES
 from convbench.problem import Problem, ProblemError
 from convbench.torch.settings import Geometry, Signature, signature, tf32_allowed
 

@@ -25,16 +25,19 @@ def tf32_allowed() -> bool:
     return torch.backends.cudnn.conv.fp32_precision == "tf32"
 
 
-def signature(layer: Any, x: Any, w: Any, bias: Any) -> Signature:
-    """Calls with equal signatures run the same kernels. This runs for each call, and torch.compile traces it."""
-    dtype, device, cast = x.dtype, x.device, None
-    if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(device.type):
-        cast = torch.get_autocast_dtype(device.type)
+def settings(layer: Any, x: Any) -> Signature:
+    """All of a signature but the tensors' geometry. This runs for each call."""
+    cast = None
+    if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(x.device.type):
+        cast = torch.get_autocast_dtype(x.device.type)
     return (
-        (x.shape, x.stride(), dtype, device),
-        (w.shape, w.stride(), w.dtype, w.device),
-        None if bias is None else (bias.shape, bias.stride(), bias.dtype, bias.device),
         (layer.stride, layer.padding, layer.dilation, layer.groups, layer.padding_mode),
         cast,
-        cast is None and dtype is torch.float32 and tf32_allowed(),
+        cast is None and x.dtype is torch.float32 and tf32_allowed(),
     )
+
+
+def signature(layer: Any, x: Any, w: Any, bias: Any) -> Signature:
+    """Calls with equal signatures run the same kernels. torch.compile traces this."""
+    geometry = (None if each is None else (each.shape, each.stride(), each.dtype, each.device) for each in (x, w, bias))
+    return *geometry, *settings(layer, x)

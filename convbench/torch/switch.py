@@ -1,10 +1,11 @@
 """A switched layer: convbench's kernels for the calls that were tuned, and PyTorch's for all others."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import torch
-from torch._C import _get_tracing_state, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -15,8 +16,8 @@ from convbench.library.table import Table
 from convbench.problem import Problem
 from convbench.torch import operator, tuning
 from convbench.torch.recording import LayerCall
-from convbench.torch.settings import signature
-from convbench.torch.tensors import prepare, run
+from convbench.torch.settings import Signature, settings, signature
+from convbench.torch.tensors import ARRAYS, blank, prepare, run
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -40,7 +41,7 @@ class Route:
         return self._call is not None
 
     def compute(self, x: Any, w: Any, bias: Any) -> Any:
-        y = x.new_empty_strided(self.y_shape, self.y_strides)
+        y = blank(x, self.y_shape, self.y_strides)
         if self._call is None:
             # A layer mostly meets the same addresses in each pass. In a call of its own they need no writing.
             self._call = prepare(x, w, bias, y, (*self.options, self.tf32), shared=False)
@@ -48,23 +49,27 @@ class Route:
 
 
 def _plain_eager(x: Any, w: Any) -> bool:
-    """Whether these are aligned tensors in memory, with no tracer or transform that must see the convolution."""
+    """Whether these are plain tensors, with no tracer or transform that must see the convolution."""
     return (
         type(x) in PLAIN
         and type(w) in PLAIN
-        and not (_len_torch_dispatch_stack() or _get_tracing_state() or torch._C._are_functorch_transforms_active())
+        and not (_len_torch_dispatch_stack() or _get_tracing_state() or _are_functorch_transforms_active())
         and forward_ad._current_level < 0
-        and x.layout is torch.strided
-        and not (x.is_nested or x.is_neg())
-        and not (x.data_ptr() | w.data_ptr()) % CHUNK_BYTES
+        and not x.is_nested
     )
 
 
 class Switch:
     """Takes the place of one layer's `_conv_forward`, so the layer keeps its class, its hooks and its parameters."""
 
+    # Of the last eager call: its settings, what recognises tensors like its own, and its route.
+    _last: tuple[Signature, Callable[..., bool], Route | None] | None = None
+
     def __init__(self, layer: Any, routes: list[Route]) -> None:
         self.layer, self.routes = layer, routes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"layer": self.layer, "routes": self.routes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A route holds only on the kind of GPU that it was timed on."""
@@ -74,23 +79,38 @@ class Switch:
                 if tuning.adopt(route.table, route.device):
                     self.routes.append(route)
 
+    def _route(self, x: Any, w: Any, bias: Any) -> Route | None:
+        called = signature(self.layer, x, w, bias)
+        for route in self.routes:
+            if route.signature == called:
+                return route
+        return None
+
+    def _eager_route(self, x: Any, w: Any, bias: Any) -> Route | None:
+        if not _plain_eager(x, w):
+            return None
+        tensors = (x, w) if bias is None else (x, w, bias)
+        last, now = self._last, (bias is None, settings(self.layer, x))
+        if not (last and last[0] == now and last[1](*tensors)):
+            if any(each.layout is not torch.strided or each.is_neg() for each in tensors):
+                return None
+            self._last = last = now, ARRAYS.recogniser(*tensors), self._route(x, w, bias)
+        return last[2] if last[2] and not (x.data_ptr() | w.data_ptr()) % CHUNK_BYTES else None
+
     def __call__(self, x: Any, w: Any, bias: Any) -> Any:
         layer, compiling = self.layer, is_dynamo_compiling()
-        if compiling or _plain_eager(x, w):
-            called = signature(layer, x, w, bias)
-            for route in self.routes:
-                if route.signature != called:
-                    continue
-                if layer.padding_mode != "zeros":
-                    x = torch.nn.functional.pad(x, layer._reversed_padding_repeated_twice, mode=layer.padding_mode)
-                if route.casts:
-                    x, w, bias = x.to(route.dtype), w.to(route.dtype), None if bias is None else bias.to(route.dtype)
-                if compiling:
-                    return operator.conv(x, w, bias, route.y_shape, route.y_strides, *route.options)
-                if torch.is_grad_enabled() and torch._C._any_requires_grad(x, w, bias):
-                    return operator.EagerConv.apply(x, w, bias, None, None, *route.options, route.compute)
-                return route.compute(x, w, bias)
-        return type(layer)._conv_forward(layer, x, w, bias)
+        route = self._route(x, w, bias) if compiling else self._eager_route(x, w, bias)
+        if route is None:
+            return type(layer)._conv_forward(layer, x, w, bias)
+        if layer.padding_mode != "zeros":
+            x = torch.nn.functional.pad(x, layer._reversed_padding_repeated_twice, mode=layer.padding_mode)
+        if route.casts:
+            x, w, bias = x.to(route.dtype), w.to(route.dtype), None if bias is None else bias.to(route.dtype)
+        if compiling:
+            return operator.conv(x, w, bias, route.y_shape, route.y_strides, *route.options)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(x, w, bias):
+            return operator.EagerConv.apply(x, w, bias, None, None, *route.options, route.compute)
+        return route.compute(x, w, bias)
 
 
 def routes_of(layer: Any) -> list[Route]:

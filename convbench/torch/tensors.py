@@ -4,9 +4,11 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import _empty_strided_cuda  # type: ignore[attr-defined]
 
 from convbench.algorithms.case import dense_strides
-from convbench.library.arrays import Array, Signature, TorchArrays
+from convbench.library.arrays.base import Array, Signature
+from convbench.library.arrays.torch import TorchArrays
 from convbench.library.call import CALLS_KEPT, Call
 from convbench.library.conv import prepared_call
 from convbench.library.views import View
@@ -26,20 +28,26 @@ def _shape_and_strides(shape: Axes) -> tuple[Axes, Axes]:
     return _channels_first(shape), _channels_first(dense_strides(shape))
 
 
+def blank(like: Any, shape: Axes, strides: Axes) -> Any:
+    """As in PyTorch's generated code, where it can be: going through the dispatcher takes nearly twice as long."""
+    if like.is_cuda and like.get_device() == torch._C._cuda_getDevice():
+        return _empty_strided_cuda(shape, strides, like.dtype)
+    return like.new_empty_strided(shape, strides)
+
+
 class ChannelsFirstArrays(TorchArrays):
     """Its tensors have their channels on axis 1. The library sees, and asks for, shapes with the channels last."""
+
+    outputs_are_new = True
 
     def view(self, name: str, signature: Signature) -> View:
         view = super().view(name, signature)
         return view._replace(shape=_channels_last(view.shape), strides=_channels_last(view.strides))
 
     def empty(self, like: Array, shape: Axes) -> Array:
-        return like.new_empty_strided(*_shape_and_strides(shape))
+        return blank(like, *_shape_and_strides(shape))
 
     temporary = empty
-
-    def written(self, array: Array) -> None:
-        """Every output here is new, so autograd has no earlier version of it."""
 
 
 ARRAYS = ChannelsFirstArrays(torch)
@@ -47,8 +55,7 @@ ARRAYS = ChannelsFirstArrays(torch)
 
 def prepare(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...], *, shared: bool = True) -> Call:
     """The library's call for tensors that lie as these do. `options` are those of `convbench.conv`, in order."""
-    x_is, w_is, bias_is, y_is = (None if each is None else ARRAYS.look(each)[1] for each in (x, w, bias, y))
-    return (prepared_call if shared else prepared_call.__wrapped__)(ARRAYS, x_is, w_is, bias_is, y_is, options)
+    return (prepared_call if shared else prepared_call.__wrapped__)(ARRAYS, ARRAYS.read(x, w, bias, y)[1], options)
 
 
 def run(call: Call, x: Any, w: Any, bias: Any, y: Any) -> Any:

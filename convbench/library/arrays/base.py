@@ -1,0 +1,98 @@
+"""What a call needs of an array library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from convbench.errors import InputError
+from convbench.library.views import View
+from convbench.problem import Axes
+
+Array = Any
+Signature = tuple[Any, ...]  # all that a launch depends on but the address; quick to read and to hash
+Signatures = tuple[Signature, Signature, Signature | None, Signature | None]  # of x, w, bias and out
+
+DTYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32"}
+UNREADABLE = (AttributeError, TypeError, RuntimeError)  # what `read` raises on anything but its own strided arrays
+ABSENT = 0, None
+
+
+def dtype_named(name: str, spelling: str) -> str:
+    if spelling not in DTYPES:
+        raise InputError(f"{name} is {spelling}: expected one of {', '.join(DTYPES)}")
+    return DTYPES[spelling]
+
+
+def type_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+
+
+class Arrays(ABC):
+    """An array library. New arrays have the dtype and device of `like`, and belong to that device's current stream."""
+
+    kind: type
+    outputs_are_new = False  # so that `out` overlaps nothing, and has no earlier version
+
+    @abstractmethod
+    def look(self, array: Array) -> tuple[int, Signature]:
+        """The address and the signature."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int: ...
+
+    @abstractmethod
+    def view(self, name: str, signature: Signature) -> View:
+        """Raises an InputError for an array that cannot be used."""
+
+    @abstractmethod
+    def stream(self, ordinal: int) -> int:
+        """The caller's current stream on a device."""
+
+    @abstractmethod
+    def empty(self, like: Array, shape: Axes) -> Array: ...
+
+    @abstractmethod
+    def zeros(self, like: Array, shape: Axes) -> Array: ...
+
+    @abstractmethod
+    def temporary(self, like: Array, shape: Axes) -> Array:
+        """An array that may be dropped once its last use is enqueued, even while a graph is being captured."""
+
+    @abstractmethod
+    def workspace(self, like: Array, size_bytes: int) -> tuple[int, object]:
+        """The address and the owner of bare memory, which may be dropped as a temporary may."""
+
+    @abstractmethod
+    def copy(self, destination: Array, source: Array) -> None:
+        """Broadcasts."""
+
+    @abstractmethod
+    def written(self, array: Array) -> None:
+        """Tell the library that a kernel has changed the caller's array."""
+
+    def read(self, x: Array, w: Array, bias: Array | None, out: Array | None) -> tuple[list[int], Signatures]:
+        """A call's addresses, in the order of `Tensors`, and its signatures. This runs for each call."""
+        x_address, x_is = self.look(x)
+        w_address, w_is = self.look(w)
+        bias_address, bias_is = ABSENT if bias is None else self.look(bias)
+        out_address, out_is = ABSENT if out is None else self.look(out)
+        return [x_address, w_address, bias_address, out_address, 0], (x_is, w_is, bias_is, out_is)
+
+    def views(self, signatures: Mapping[str, Signature | None]) -> dict[str, View]:
+        """The arrays of one call, which must agree in dtype and device."""
+        views = {name: self.view(name, signature) for name, signature in signatures.items() if signature}
+        (first_name, first), *others = views.items()
+        for name, view in others:
+            if view.dtype != first.dtype:
+                raise InputError(f"{name} is {view.dtype} but {first_name} is {first.dtype}: the dtypes must match")
+            if view.ordinal != first.ordinal:
+                raise InputError(f"{name} is on device {view.ordinal} but {first_name} is on device {first.ordinal}")
+        return views
+
+    def unreadable(self, error: Exception, **arrays: Array) -> InputError:
+        """Why `read` failed on one of these."""
+        for name, array in arrays.items():
+            if not isinstance(array, self.kind) and not (array is None and name in ("bias", "out")):
+                first = f"{next(iter(arrays))} is a {type_name(self.kind)}"
+                return InputError(f"{name} is a {type_name(type(array))} but {first}: all must be of one library")
+        return InputError(f"expected plain strided tensors: {error}")
