@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Collection
 from functools import partial
+from itertools import product
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -21,6 +22,7 @@ from convbench.cuda.launcher import Launcher
 
 # Layers whose kernels are short enough for the launch queue never to fill, as (channels, dtype).
 SMALL_LAYERS = ((64, "float16"), (21, "float16"), (64, "float32"))
+NEW_CHANNELS = ((96, 192, 1), (320, 192, 1), (3, 32, 1), (192, 192, 8), (192, 192, 192))  # in, out, groups
 # (label, a's shape, b's shape, which operands are transposed in memory)
 PRODUCTS = (
     *(("", (4096, 4096), (4096, 4096), transposed) for transposed in ("", "a", "b", "ab")),
@@ -76,12 +78,12 @@ def repeated_calls() -> None:
 def first_calls_ms() -> list[float]:
     """Of shapes that no table holds. The first also pays for loading the library, and is left out."""
     times_ms = []
-    for channels, size, taps in [(c, size, taps) for c in (96, 320) for size in (17, 35, 65) for taps in (1, 3)]:
-        shapes = (12, size, size, channels), (192, taps, taps, channels), (12, size, size, 192)
+    for (inner, outer, groups), size, taps in product(NEW_CHANNELS, (17, 35, 65), (1, 3)):
+        shapes = (12, size, size, inner), (outer, taps, taps, inner // groups), (12, size, size, outer)
         x, w, out = (torch.zeros(shape, dtype=torch.float16, device="cuda") for shape in shapes)
         torch.cuda.synchronize()
         start = perf_counter()
-        convbench.conv(x, w, padding="same", out=out)
+        convbench.conv(x, w, padding="same", groups=groups, out=out)
         times_ms.append((perf_counter() - start) * 1e3)
     return times_ms[1:]
 

@@ -53,3 +53,18 @@ struct Geometry {
   }
 };
 static_assert(sizeof(Geometry) == GEOMETRY_BYTES);
+
+// A block's tile of one group's product. Channel tiles go fastest, so that blocks which read the same pixels run
+// together.
+struct GroupTile {
+  Offset first_pixel;
+  int in_channel, out_channel;  // the first of each
+  int channels;                 // of the group, from `out_channel` on
+
+  GroupTile(const Geometry& g, const Divisor& channel_tiles, const Divisor& groups, int rows, int columns) {
+    u32 tile = blockIdx.x;
+    const int first = channel_tiles.peel(tile) * columns, group = groups.peel(tile);
+    first_pixel = Offset(tile) * rows;
+    in_channel = group * g.group_in.value, out_channel = group * g.group_out + first, channels = g.group_out - first;
+  }
+};

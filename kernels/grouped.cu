@@ -44,9 +44,7 @@ inline void add_taps(Sums& sums, u32 patch, u32 pixel, const Pitches& pitches) {
         wgmma(sums + bundle * BUNDLE_OUT / 2, a[i / TAP_STEPS][bundle * BUNDLE_STEPS + k],
               packed_weights(tap * BUNDLE_STEPS + k, false, bundle * BUNDLE_OUT));
     }
-    commit_products();
-    await_products<0>();
-    pin(sums);
+    finish_products(sums);
   }
 }
 

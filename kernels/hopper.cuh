@@ -187,6 +187,9 @@ inline void pin(Sums& sums) {
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
+// Commits the products begun, and waits for all of them.
+inline void finish_products(Sums& sums) { commit_products(), await_products<0>(), pin(sums); }
+
 #define WGMMA(TYPES, A, FLAGS, ...)                                                                                  \
   asm volatile("{.reg .pred p; setp.ne.b32 p, " WGMMA_INPUT_0 ", 0; wgmma.mma_async.sync.aligned." WGMMA_SHAPE TYPES \
                " " WGMMA_SUMS ", " A ", " WGMMA_INPUT_1 ", p, 1, 1" FLAGS ";}"                                       \

@@ -63,13 +63,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     im2col(const Element* x, const Element* w, const Element* bias, Element* y, const __grid_constant__ Geometry g,
            const Divisor channel_tiles, const Divisor groups) {
   Storage& storage = *reinterpret_cast<Storage*>(shared_memory);
-  u32 tile = blockIdx.x;
-  const int first_channel = channel_tiles.peel(tile) * TILE_CHANNELS, group = groups.peel(tile);
-  const Offset first_pixel = Offset(tile) * TILE_PIXELS;
-  const int channels = g.group_out - first_channel, out_channel = group * g.group_out + first_channel;
-  x += group * g.group_in.value;
-  w += i64(out_channel) * g.depth;
-  for (int row = threadIdx.x; row < TILE_PIXELS; row += THREADS) storage.pixels[row] = g.pixel(first_pixel + row);
+  const GroupTile tile(g, channel_tiles, groups, TILE_PIXELS, TILE_CHANNELS);
+  x += tile.in_channel;
+  w += i64(tile.out_channel) * g.depth;
+  for (int row = threadIdx.x; row < TILE_PIXELS; row += THREADS) storage.pixels[row] = g.pixel(tile.first_pixel + row);
   __syncthreads();
   await_previous_kernel();
 
@@ -83,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         return Source{x + Offset(pixel.offset + tap.offset), bool(k < g.depth & g.inside(pixel, tap))};
       });
       fill(storage.w[u32(step) % STAGES], [&](int row) {
-        return Source{w + (Offset(channel_of(row)) * g.depth + k), bool(k < g.depth & channel_of(row) < channels)};
+        return Source{w + (Offset(channel_of(row)) * g.depth + k), bool(k < g.depth & channel_of(row) < tile.channels)};
       });
     }
     commit_copies();
@@ -95,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll
   for (int i = 0; i < 2 * N_TILES; ++i) {
     const int channel = channel_of(warp_channel + i / 2 * 8 + lane % 4 * 2 + i % 2);
-    const float start = bias_at(bias, out_channel + channel, channel < channels);
+    const float start = bias_at(bias, tile.out_channel + channel, channel < tile.channels);
 #pragma unroll
     for (auto& row : sums) row[i / 2][i % 2] = row[i / 2][2 + i % 2] = start;
   }
@@ -123,7 +120,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
 #pragma unroll
   for (int half = 0; half < 2 * M_TILES; ++half) {
-    const Offset pixel = first_pixel + warp_pixel + 8 * half + lane / 4;
+    const Offset pixel = tile.first_pixel + warp_pixel + 8 * half + lane / 4;
     if (pixel >= g.pixels) break;
 #pragma unroll
     for (int n = 0; n < N_TILES; n += JOINED) {
@@ -131,7 +128,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll
       for (int i = 0; i < 2 * JOINED; ++i) run[i] = sums[half / 2][n + i / 2][half % 2 * 2 + i % 2];
       const int channel = warp_channel + 8 * n + lane % 4 * 2 * JOINED;
-      store_channels<2 * JOINED>(y + pixel * Offset(g.y_pitch) + out_channel + channel, run, channels - channel);
+      store_channels<2 * JOINED>(y + pixel * Offset(g.y_pitch) + tile.out_channel + channel, run,
+                                 tile.channels - channel);
     }
   }
 }

@@ -11,24 +11,21 @@
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     tiling2d(const Element* x, const Element* w, const Element* bias, Element* y, const __grid_constant__ Geometry g,
              const Divisor channel_tiles, const Divisor groups) {
-  u32 tile = blockIdx.x;
-  const int first_channel = channel_tiles.peel(tile) * TILE_COLUMNS, group = groups.peel(tile);
-  const Offset first_pixel = Offset(tile) * TILE_ROWS;
-  const int channels = g.group_out - first_channel, out_channel = group * g.group_out + first_channel;
-  x += group * g.group_in.value;
-  w += i64(out_channel) * g.depth;
+  const GroupTile tile(g, channel_tiles, groups, TILE_ROWS, TILE_COLUMNS);
+  x += tile.in_channel;
+  w += i64(tile.out_channel) * g.depth;
 
   Panel<TILE_ROWS, X_VECTOR, true> a;
   Panel<TILE_COLUMNS, X_VECTOR, true> b;
   Place pixels[a.COUNT];
 #pragma unroll
-  for (int i = 0; i < a.COUNT; ++i) pixels[i] = g.pixel(first_pixel + a.line(i));
+  for (int i = 0; i < a.COUNT; ++i) pixels[i] = g.pixel(tile.first_pixel + a.line(i));
   await_previous_kernel();
 
   ThreadSums sums;
 #pragma unroll
   for (int j = 0; j < THREAD_COLUMNS; ++j) {
-    const float start = bias_at(bias, out_channel + column_of(j), column_of(j) < channels);
+    const float start = bias_at(bias, tile.out_channel + column_of(j), column_of(j) < tile.channels);
 #pragma unroll
     for (auto& row : sums) row[j] = start;
   }
@@ -42,7 +39,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
           Vector<X_VECTOR>::load(x + Offset(pixels[i].offset + tap.offset), k < g.depth & g.inside(pixels[i], tap));
 #pragma unroll
     for (int i = 0; i < b.COUNT; ++i)
-      b.held[i] = Vector<X_VECTOR>::load(w + (Offset(b.line(i)) * g.depth + k), k < g.depth & b.line(i) < channels);
+      b.held[i] =
+          Vector<X_VECTOR>::load(w + (Offset(b.line(i)) * g.depth + k), k < g.depth & b.line(i) < tile.channels);
   });
-  store_tile(sums, y + first_pixel * Offset(g.y_pitch) + out_channel, g.y_pitch, g.pixels - first_pixel, channels);
+  store_tile(sums, y + tile.first_pixel * Offset(g.y_pitch) + tile.out_channel, g.y_pitch, g.pixels - tile.first_pixel,
+             tile.channels);
 }

@@ -1,4 +1,4 @@
-// Implicit GEMM on Hopper: tensor maps feed shared memory, and wgmma multiplies. One group; any rank.
+// Implicit GEMM on Hopper: tensor maps feed shared memory, and wgmma multiplies. Any rank.
 //
 // Mapping. Output channels lie on wgmma's M axis and pixels on N, which takes any multiple of 8; or, with PIXELS_ON_M,
 // the other way round, which suits channel counts that are no multiple of 64. The depth is walked in chunks of
@@ -11,12 +11,16 @@
 // A block takes every gridDim-th tile. Where the depth is split, a cluster computes one tile, and each of its blocks a
 // range of the loads.
 //
+// Each group of channels is a product with tiles of its own. With GROUP_AXIS, groups take the place of the depth in
+// boxes of x and y, so that TMA clips at a group's end. Without it, and in im2col runs, a group is a range of the
+// channels, and the host sees to it that chunks and tiles end where it does.
+//
 // f32 takes x through registers, where it is split into tf32 parts; the weights arrive split, as two planes.
 //
 // Limits. Pointers and strides are multiples of 16 bytes, and the stride is at most 8.
 // Constants: ROW_BYTES (the swizzle span), K_STEPS, SHIFTED_HIGH and SHIFTED_WIDE (taps), RELOADS (whether any tap is
 // reloaded), RUN_RANK (0 for boxes), PIECES (of a box wider than 256), RESIDENT (each weight has a slot of its own, and
-// is loaded once), STAGES_OUTPUT, THREADS, BLOCKS_PER_SM, CONSUMER_REGISTERS, PRODUCER_REGISTERS, WALK_BYTES.
+// is loaded once), THREADS, BLOCKS_PER_SM, CONSUMER_REGISTERS, PRODUCER_REGISTERS, WALK_BYTES.
 
 #include "tma_epilogue.cuh"
 #include "tma_split_product.cuh"
@@ -29,7 +33,7 @@ struct Walk {
   Staging staging;  // its offset is the inbox's when the depth is split
   Divisor reloaded[3];
   Divisor run[3];  // the output's extents, for im2col runs, whose tiles are numbered as one flat row
-  int stride[3], padding[3], dilation[3], loads;
+  int stride[3], padding[3], dilation[3], loads, group_in;
   int shift_down, shift_across, group_pitch;  // in an x slot: bytes to the next tap, and to the next 8 columns
   int piece_width, piece_bytes;
 };
@@ -73,6 +77,8 @@ inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk& walk, con
     for (int axis = 2; axis >= 0; --axis)
       o.at[axis] = (RUN_RANK ? walk.run[axis].peel(flat) : o.at[axis]) * walk.stride[axis] - walk.padding[axis];
     Load load(walk, share.first_load);
+    if constexpr (GROUP_AXIS && !RUN_RANK) o.at[0] = o.group;
+    if constexpr (!GROUP_AXIS || RUN_RANK) load.channel += o.group * walk.group_in;
     if (tile == share.first_tile) await_previous_kernel();
 
 #pragma unroll 1
@@ -96,7 +102,8 @@ inline void load_w(const TensorMap& w, const Tiles& tiles, const Walk& walk, con
   const int taps_high = walk.reloaded[1].value * SHIFTED_HIGH, taps_wide = walk.reloaded[2].value * SHIFTED_WIDE;
   WRing ring{walk.w_slots};
   for (u32 tile = share.first_tile; tile < tiles.count; tile += gridDim.x) {
-    const int out_channel = tiles.origin(tile).channel;
+    const Origin o = tiles.origin(tile);
+    const int out_channel = tiles.group_start(o) + o.channel;
     Load load(walk, share.first_load);
     if (tile == share.first_tile) await_previous_kernel();
 
@@ -186,8 +193,7 @@ inline void consume(const Element* bias, Element* y, const Tiles& tiles, const W
     x.release(x_used), w.release(w_used, !RESIDENT);
 
     if constexpr (PARTS > 1) return reduce_and_store(sums, walk.staging.offset, share.part, y, tiles, origin);
-    if constexpr (STAGES_OUTPUT) walk.staging.fill(sums, team, round);
-    if constexpr (PARTS == 1 && !STAGES_OUTPUT) store_from_registers(sums, y, tiles, origin);
+    if constexpr (PARTS == 1) store_sums(sums, walk.staging, y, tiles, origin, team, round);
   }
 }
 
@@ -199,7 +205,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   if (warp >= CONSUMER_WARPS && elect_one()) {
     if (warp == X_LOADER) prefetch_map(x);
     if (warp == W_LOADER) prefetch_map(w);
-    if (warp == STORER && STAGES_OUTPUT) prefetch_map(y_map);
+    if (warp == STORER && TMA_STORES) prefetch_map(y_map);
   }
   init_barriers(warp, walk.x_slots.count.value, walk.w_slots.count.value);
   (PARTS > 1 || SHARERS > 1) ? sync_cluster() : __syncthreads();
@@ -213,6 +219,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if (!elect_one()) return;
     if (warp == X_LOADER) load_x(x, tiles, walk, share);
     if (warp == W_LOADER) load_w(w, tiles, walk, share);
-    if (warp == STORER && STAGES_OUTPUT) walk.staging.store_tiles(y_map, tiles);
+    if (warp == STORER && TMA_STORES) walk.staging.store_tiles(y_map, tiles);
   }
 }

@@ -1,7 +1,8 @@
-// The three ways from a `tma` kernel's sums to the output: staged in shared memory for TMA to store, straight from
-// registers, or added up over a cluster first.
-// Constants: STAGE_ROW (the bytes of one pixel in one block of the staging buffer), PARTS (of the depth), and OVERLAID
-// (the block has one tile, so its staging buffer or inbox lies over the rings).
+// The ways from a `tma` kernel's sums to the output: staged in shared memory, for TMA to store or, if the output breaks
+// its 16-byte rule, for the threads to copy; straight from registers; or added up over a cluster first.
+// Constants: GROUP_AXIS (see tma.cu), STAGES_OUTPUT, STAGE_ROW (the bytes of one pixel in one block of the staging
+// buffer), PARTS (of the depth), and OVERLAID (the block has one tile, so its staging buffer or inbox lies over the
+// rings).
 #pragma once
 
 #include "epilogue.cuh"
@@ -27,7 +28,7 @@ inline void start_at_bias(TileSums& sums, const Element* bias, const Tiles& tile
       const int row = first_row(i / 2) + i % 2 * 8 + lane_index() / 4,
                 column = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
       const int channel = origin.channel + (PIXELS_ON_M ? column : row);
-      const float start = bias_at(bias, channel, channel < tiles.out_channels);
+      const float start = bias_at(bias, tiles.group_start(origin) + channel, channel < tiles.out_channels);
 #pragma unroll
       for (int j = 0; j < 2 * (PIXELS_ON_M ? M_BLOCKS : FRAGMENTS); ++j) {
         if constexpr (PIXELS_ON_M) sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2] = start;
@@ -84,19 +85,49 @@ struct Staging {
     hand_over();
   }
 
-  // The storer's whole job. TMA drops what lies outside the output.
+  // The whole job of the thread that stores. TMA drops what lies outside the output.
   void store_tiles(const TensorMap& y, const Tiles& tiles) const {
     for (u32 tile = blockIdx.x, number = 0; tile < tiles.count; tile += gridDim.x, ++number) {
       const Origin o = tiles.origin(tile);
+      const int first = o.channel + (GROUP_AXIS ? 0 : tiles.group_start(o)), plane = GROUP_AXIS ? o.group : o.at[0];
       await(barrier(STAGED), number & 1);
 #pragma unroll
       for (int channel = 0; channel < TILE_CHANNELS; channel += STAGE_CHANNELS)
         if (o.channel + channel < tiles.out_channels)
-          store_box(y, shared_address(shared_memory) + at(0, channel), o.channel + channel, o.at[2], o.n, o.at[1],
-                    o.at[0]);
+          store_box(y, shared_address(shared_memory) + at(0, channel), first + channel, o.at[2], o.n, o.at[1], plane);
       await_store_reads();
       arrive(barrier(VACANT + (number + 1) % TEAMS));
     }
+  }
+
+  // After `fill`, by the same team. LANES neighbours take one pixel: the fragments as they lie would write each
+  // 32-byte sector in several parts, and the L2 sets the pace by those. The buffer is one block, and is not swizzled.
+  void copy_tile(Element* y, const Tiles& tiles, const Origin& origin, int team, int round) const {
+    constexpr int VECTORS = TILE_CHANNELS / Y_VECTOR, LANES = VECTORS >= 64 ? 32 : VECTORS > 8 ? 16 : 8;
+    constexpr int WARP_STEP = 32 / LANES, STEP = TEAM_WARPS * WARP_STEP, STEPS = ceil_div(TILE_COLUMNS, STEP);
+    const u32 lane = lane_index(), first_column = threadIdx.x / 32 % TEAM_WARPS * WARP_STEP;
+    const int channel = lane % LANES * Y_VECTOR;
+    const int remaining = min(tiles.out_channels - origin.channel, TILE_CHANNELS) - channel;
+    const Element* from = reinterpret_cast<const Element*>(shared_memory + at(first_column + lane / LANES, channel));
+    await(barrier(STAGED), (round * TEAMS + team) & 1);
+#pragma unroll 1
+    for (int first = 0; first < STEPS; first += LANES) {
+      // Each lane finds one of the warp's next 32 pixels.
+      const auto own = tiles.pixel(y, origin, first_column + (first + lane / WARP_STEP) * STEP + lane % WARP_STEP);
+      const u64 start = own.channels ? u64(own.y + origin.channel) : 0;
+#pragma unroll(VECTORS <= 3 * LANES ? 8 : 4)
+      for (int step = 0; step < least(LANES, STEPS); ++step) {
+        if (first + step >= STEPS) break;
+        Element* to = reinterpret_cast<Element*>(__shfl_sync(~0u, start, step * WARP_STEP + lane / LANES));
+        const int wanted = to ? remaining : 0;
+#pragma unroll
+        for (int i = 0; i < TILE_CHANNELS; i += LANES * Y_VECTOR)
+          Vector<Y_VECTOR>::load(from + (first + step) * STEP * STAGE_CHANNELS + i, i < wanted)
+              .store_global(to + channel + i, i < wanted);
+      }
+    }
+    __syncwarp();
+    arrive_as_warp(barrier(VACANT + (team + 1) % TEAMS));
   }
 };
 
@@ -124,11 +155,19 @@ inline void store_fragment(Element* y, const Tiles& tiles, const Origin& origin,
   }
 }
 
-inline void store_from_registers(const TileSums& sums, Element* y, const Tiles& tiles, const Origin& origin) {
+// A team's part in storing its tile number `round`, where the depth is not split.
+inline void store_sums(const TileSums& sums, const Staging& staging, Element* y, const Tiles& tiles,
+                       const Origin& origin, int team, int round) {
+  if constexpr (STAGES_OUTPUT) {
+    staging.fill(sums, team, round);
+    if constexpr (!TMA_STORES) staging.copy_tile(y, tiles, origin, team, round);
+  } else {
 #pragma unroll
-  for (int block = 0; block < M_BLOCKS; ++block)
+    for (int block = 0; block < M_BLOCKS; ++block)
 #pragma unroll
-    for (int j = 0; j < FRAGMENTS; ++j) store_fragment(y, tiles, origin, first_row(block), 8 * j, sums[block] + 4 * j);
+      for (int j = 0; j < FRAGMENTS; ++j)
+        store_fragment(y, tiles, origin, first_row(block), 8 * j, sums[block] + 4 * j);
+  }
 }
 
 // Each block of the cluster holds the tile's sums over a part of the depth. Fragment f belongs to block f % PARTS,

@@ -69,6 +69,6 @@ __forceinline__ void stream_patches(const TensorMap& x, const TensorMap& y_map, 
     multiply(sums[0], first_row(0), ring.address);  // too long a body for the compiler to unroll a loop over
     if constexpr (M_BLOCKS == 2) multiply(sums[M_BLOCKS - 1], first_row(1), ring.address);
     ring.release(ring.empty());
-    STAGES_OUTPUT ? patches.staging.fill(sums, 0, round) : store_from_registers(sums, y, tiles, tiles.origin(tile));
+    store_sums(sums, patches.staging, y, tiles, tiles.origin(tile), 0, round);
   }
 }

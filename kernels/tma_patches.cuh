@@ -1,5 +1,5 @@
 // The producers of the Hopper kernels that load one patch of the input a tile, and take their weights themselves.
-// Constants: STAGES_OUTPUT, PATCHES_BYTES.
+// Constants: PATCHES_BYTES.
 #pragma once
 
 #include "tma_epilogue.cuh"
@@ -16,8 +16,7 @@ static_assert(sizeof(Patches) == PATCHES_BYTES);
 // Run by the whole block. Gives the warp's index.
 inline int start_block(const TensorMap& x, const TensorMap& y_map, const Patches& patches) {
   const int warp = warp_index();
-  if ((warp == X_LOADER || (warp == STORER && STAGES_OUTPUT)) && elect_one())
-    prefetch_map(warp == X_LOADER ? x : y_map);
+  if ((warp == X_LOADER || (warp == STORER && TMA_STORES)) && elect_one()) prefetch_map(warp == X_LOADER ? x : y_map);
   init_barriers(warp, patches.slots.count.value, 0);
   __syncthreads();
   await_previous_kernel();
@@ -28,7 +27,7 @@ inline int start_block(const TensorMap& x, const TensorMap& y_map, const Patches
 template <class Load>
 inline void move_patches(const TensorMap& y_map, const Tiles& tiles, const Patches& patches, int warp, Load load) {
   if (!elect_one()) return;
-  if (warp == STORER && STAGES_OUTPUT) patches.staging.store_tiles(y_map, tiles);
+  if (warp == STORER && TMA_STORES) patches.staging.store_tiles(y_map, tiles);
   if (warp != X_LOADER) return;
   XRing ring{patches.slots};
   for (u32 tile = blockIdx.x; tile < tiles.count; tile += gridDim.x, ring.advance()) {

@@ -16,7 +16,10 @@
 //   vacant[team] storer                      that team      once a tile, before it writes the staging buffer
 //   received     one thread, and the bytes   consumers      once, when the depth is split over a cluster
 //
-// Constants: TEAMS, GROUPS, M_BLOCKS, PIXELS_ON_M, SHARERS, MAX_X_SLOTS, MAX_W_SLOTS, BARRIER_BYTES, TILES_BYTES.
+// The storer is one thread where TMA can store the output. Else it is the warps of the team that staged the tile.
+//
+// Constants: TEAMS, GROUPS, M_BLOCKS, PIXELS_ON_M, SHARERS, GROUPWISE (each group of channels has tiles of its own),
+// TMA_STORES, MAX_X_SLOTS, MAX_W_SLOTS, BARRIER_BYTES, TILES_BYTES.
 #pragma once
 
 #include "divisor.cuh"
@@ -28,7 +31,7 @@ constexpr int TILE_CHANNELS = PIXELS_ON_M ? WGMMA_N : TILE_M, TILE_COLUMNS = PIX
 enum { X_LOADER = CONSUMER_WARPS, STORER, W_LOADER };
 
 struct Origin {
-  int channel, n, at[3];
+  int channel, group, n, at[3];  // `channel` counts within the group
 };
 
 // A tile is a box of the output, one plane deep. Its columns run along the width first, then across images, then down:
@@ -36,15 +39,17 @@ struct Origin {
 // and those past `width` are computed and dropped.
 struct Tiles {
   i64 y_pitch;
-  Divisor channel_tiles, across, down, planes, pitch, images;
-  int count, width, height, out_width, out_height, batch, out_channels;
+  Divisor channel_tiles, groups, across, down, planes, pitch, images;
+  int count, width, height, out_width, out_height, batch, out_channels;  // the last of one group
 
   // Channel tiles go fastest, so that blocks which read the same input run together.
   Origin origin(u32 tile) const {
-    const int channel = channel_tiles.peel(tile) * TILE_CHANNELS;
+    const int channel = channel_tiles.peel(tile) * TILE_CHANNELS, group = GROUPWISE ? groups.peel(tile) : 0;
     const int w = across.peel(tile) * width, h = down.peel(tile) * height, d = planes.peel(tile);
-    return {channel, int(tile * images.value), {d, h, w}};
+    return {channel, group, int(tile * images.value), {d, h, w}};
   }
+
+  int group_start(const Origin& origin) const { return origin.group * out_channels; }
 
   // Where a column's channel 0 goes, and how many channels it has: none, if the column is dropped.
   struct Pixel {
@@ -55,8 +60,8 @@ struct Tiles {
     const int across = pitch.peel(column), n = origin.n + images.peel(column);
     const int w = origin.at[2] + across, h = origin.at[1] + column;
     const bool exists = across < width & column < height & w < out_width & h < out_height & n < batch;
-    return {y + u32(((n * planes.value + origin.at[0]) * out_height + h) * out_width + w) * y_pitch,
-            exists ? out_channels : 0};
+    const u32 number = ((n * planes.value + origin.at[0]) * out_height + h) * out_width + w;
+    return {y + group_start(origin) + number * y_pitch, exists ? out_channels : 0};
   }
 };
 static_assert(sizeof(Tiles) == TILES_BYTES);
@@ -88,7 +93,7 @@ struct Slots {
 // The block, or the cluster, synchronises after this. A warp sets up its barriers one after the other, some 50 cycles
 // each, and where the kernel before leaves no room to start early, all of that is waited for. So all warps take part.
 inline void init_barriers(int warp, int x_slots, int w_slots) {
-  constexpr int WARPS = THREADS / 32;
+  constexpr int WARPS = THREADS / 32, STORERS = TMA_STORES ? 1 : TEAM_WARPS;
   if (!elect_one()) return;
 #pragma unroll 1
   for (int slot = warp; slot < x_slots + w_slots; slot += WARPS) {
@@ -97,9 +102,9 @@ inline void init_barriers(int warp, int x_slots, int w_slots) {
     init_barrier(full, 1);
     init_barrier(full + 8 * (X_EMPTY - X_FULL), (of_x ? SHARERS : 1) * TEAM_WARPS);
   }
-  if (warp == WARPS - 1) init_barrier(barrier(VACANT), 1), init_barrier(barrier(STAGED), TEAM_THREADS);
+  if (warp == WARPS - 1) init_barrier(barrier(VACANT), STORERS), init_barrier(barrier(STAGED), TEAM_THREADS);
   if (warp == WARPS - 2 && PARTS > 1) init_barrier(barrier(RECEIVED), 1);
-  if (warp == WARPS - 2 && TEAMS > 1) init_barrier(barrier(VACANT + 1), 1);
+  if (warp == WARPS - 2 && TEAMS > 1) init_barrier(barrier(VACANT + 1), STORERS);
   if (warp == WARPS - 3 && TEAMS > 1)
     init_barrier(barrier(TURN), TEAM_WARPS), init_barrier(barrier(TURN + 1), TEAM_WARPS);
   fence_async_proxy();

@@ -23,9 +23,7 @@ inline void add_split_product(Sums& sums, const u32 (&a)[STEPS][4], Weights b) {
   }
 #pragma unroll
   for (int step = 0; step < STEPS; ++step) wgmma(partial, high[step], b(step, false));
-  commit_products();
-  await_products<0>();
-  pin(partial);
+  finish_products(partial);
 #pragma unroll
   for (int i = 0; i < WGMMA_N / 2; ++i) sums[i] += partial[i];
   pin(sums);

@@ -41,9 +41,7 @@ inline void add_steps(Sums& sums, int first, const Element* upper, const Element
     begin_products();
 #pragma unroll
     for (int step = 0; step < COUNT; ++step) wgmma(sums, a[step], packed_weights(first + step));
-    commit_products();
-    await_products<0>();
-    pin(sums);
+    finish_products(sums);
   }
 }
 

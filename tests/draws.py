@@ -18,9 +18,9 @@ def _channels(rng, kernel):
     """(groups, inputs a group, outputs a group)"""
     aligned, odd = (8, 16, 24, 32, 48, 64, 64, 96, 128, 136, 192, 256, 320), (1, 2, 3, 4, 6, 12, 21, 45, 90, 126)
     if kernel == "tma":
-        return 1, rng.choice(rng.choice((aligned, aligned, odd))), rng.choice(rng.choice((aligned, aligned, odd)))
+        return rng.choice((1, 1, 1, 1, 2, 3, 5)), *(rng.choice(rng.choice((aligned, aligned, odd))) for _ in range(2))
     if kernel == "tma_thin":
-        return 1, rng.choice((1, 2, 3, 3, 3, 4, 5, 8, 12)), rng.choice(aligned)
+        return 1, rng.choice((1, 2, 3, 3, 3, 4, 5, 8, 12)), rng.choice(aligned + odd[2:])
     if kernel == "depthwise_banded":
         return (rng.choice(aligned), 1, 1)
     if kernel.startswith("depthwise"):
@@ -46,7 +46,11 @@ def draw_problem(rng, kernel):
         elif shape < 0.22:  # a patch embedding
             taps = stride = [rng.choice((1, 2, 4, 14, 16)[: 8 - 2 * rank + 1]) for _ in range(rank)]
             size, dilation, padding = [k * rng.randint(1, 5) + (rng.random() < 0.2) for k in taps], 1, [0] * rank
-        elif shape < 0.5:
+        elif shape < 0.28:  # overlapping frames
+            hop = rng.choice((2, 4, 16))
+            taps[-1], stride[-1], dilation[-1], padding[-1] = hop * rng.choice((2, 3)), hop, 1, hop * rng.choice((0, 1))
+            size[-1] = hop * rng.randint(3, 20) + (rng.random() < 0.3)
+        elif shape < 0.55:
             stride = 1
         if kernel == "depthwise_banded":
             taps, stride, dilation = [rng.choice((3, 4, 5, 6, 7, 7, 9, 11)) for _ in size], 1, 1

@@ -63,6 +63,11 @@ def test_a_patch_embedding_folds_to_within_the_limits_of_tma():
     assert folded(Case(problem, H100)).problem.summary == "f16 n896 48-768 16x14 k16x1"
 
 
+def test_overlapping_frames_fold_to_within_the_limits_of_tma():
+    problem = Problem(batch=8, in_channels=1, out_channels=402, size=[48000], kernel=400, stride=160, padding=240)
+    assert folded(Case(problem, H100)).problem.summary == "f16 n8 80-402 600 k5 s2 p3"
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_tensor_maps_tiles_and_tap_shifts_of_tma(seed):
     for case, candidate in draw_pairs("tma", H100, 40, seed, per_case=2):

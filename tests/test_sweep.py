@@ -135,7 +135,7 @@ def test_a_problem_that_the_chosen_algorithms_refuse_is_a_finding_with_the_reaso
     command = [sys.executable, "-c", WITH_STAND_INS, "sweep", "-a", "tma", "net.yaml"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
-    assert "tma refuses: it takes one group" in result.stdout
+    assert "tma refuses: it takes groups of 16 input channels and up" in result.stdout
 
 
 def test_several_gpus_share_the_problems():

@@ -71,7 +71,7 @@ class Machine:
         values = np.where(element < job.row_length, self.at(source)[offsets], 0).ravel()
         self.at(target)[: job.planes * values.size] = np.concatenate([values, 0 * values])[: job.planes * values.size]
 
-    def tile_sums(self, launch, k, channel, n, origin):
+    def tile_sums(self, launch, k, group, channel, n, origin):
         """[column][channel]"""
         x_map, w_map, *_, walk = launch.arguments
         row_bytes, depth = k["ROW_BYTES"], k["K_STEPS"] * 32 // self.element_bytes
@@ -86,13 +86,15 @@ class Machine:
         for load in range(walk.loads):
             *tap, chunk = digits(load, *walk.reloaded[::-1])
             moved = [tap[i] * walk.dilation[2 - i] for i in range(3)]
+            first, plane = (
+                (0, group) if k["GROUP_AXIS"] and not k["RUN_RANK"] else (group * walk.group_in, d + moved[2])
+            )
+            first += chunk * depth
             if k["RUN_RANK"]:
-                pieces = [
-                    self.im2col_run(x_map, chunk * depth, [*(w, h, d)[: k["RUN_RANK"]], n], moved[: k["RUN_RANK"]])
-                ]
+                pieces = [self.im2col_run(x_map, first, [*(w, h, d)[: k["RUN_RANK"]], n], moved[: k["RUN_RANK"]])]
             else:
                 starts = (w + moved[0] + piece * walk.piece_width for piece in range(k["PIECES"]))
-                pieces = [self.box(x_map, chunk * depth, start, n, h + moved[1], d + moved[2]) for start in starts]
+                pieces = [self.box(x_map, first, start, n, h + moved[1], plane) for start in starts]
             patch = np.concatenate([self.load(x_map, piece) for piece in pieces])
             assert patch.size * self.element_bytes == k["PIECES"] * walk.piece_bytes
             slot = np.full((walk.x_slots.bytes // row_bytes, depth), np.nan)
@@ -110,14 +112,17 @@ class Machine:
         k = dict(launch.binary.constants)
         tile_channels = k["WGMMA_N"] if k["PIXELS_ON_M"] else 64 * k["M_BLOCKS"] * k["GROUPS"]
         for tile in range(t.count):
-            channel, w, h, d, n = digits(tile, t.channel_tiles, t.across, t.down, t.planes)
+            channel, group, w, h, d, n = digits(tile, t.channel_tiles, t.groups, t.across, t.down, t.planes)
+            assert k["GROUPWISE"] or not group
             channel, w, h, n = channel * tile_channels, w * t.width, h * t.height, n * t.images.value
-            sums = self.tile_sums(launch, k, channel, n, (w, h, d))[:, : t.out_channels - channel]
+            overall = group * t.out_channels + channel
+            sums = self.tile_sums(launch, k, group, overall, n, (w, h, d))[:, : t.out_channels - channel]
             if "bias" in self.memory:
-                sums += self.at(bias)[channel : channel + sums.shape[1]]
-            if k["STAGES_OUTPUT"]:
+                sums += self.at(bias)[overall : overall + sums.shape[1]]
+            if k["TMA_STORES"]:
+                start, plane = (channel, group) if k["GROUP_AXIS"] else (overall, d)
                 for first in range(0, sums.shape[1], y_map.box[0]):
-                    offsets, inside = self.box(y_map, channel + first, w, n, h, d)
+                    offsets, inside = self.box(y_map, start + first, w, n, h, plane)
                     column, within = np.nonzero(inside)
                     self.at(y)[offsets[inside]] = sums[column, first + within]
                 continue
@@ -126,7 +131,7 @@ class Machine:
                 in_tile = across < t.width and down < t.height
                 if in_tile and w + across < t.out_width and h + down < t.out_height and n + image < t.batch:
                     pixel = (((n + image) * t.planes.value + d) * t.out_height + h + down) * t.out_width + w + across
-                    self.at(y)[pixel * t.y_pitch + channel :][: len(values)] = values
+                    self.at(y)[pixel * t.y_pitch + overall :][: len(values)] = values
 
 
 def run_plan(case, plan, images):

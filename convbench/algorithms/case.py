@@ -1,7 +1,7 @@
 """A problem as a kernel meets it: on a device, with its tensors laid out in memory."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -24,9 +24,18 @@ def round_up(a: int, multiple: int) -> int:
     return -(-a // multiple) * multiple
 
 
+def evened(length: int, most: int) -> int:
+    """The smallest extent that covers `length` in as few tiles as `most` does."""
+    return ceil_div(length, ceil_div(length, most))
+
+
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise Refusal(reason)
+
+
+# For what follows from a case and a configuration: it is needed to list it, and again for its estimate.
+remembered = lru_cache(maxsize=256)
 
 
 def dense_strides(shape: Axes) -> Axes:

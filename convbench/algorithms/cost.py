@@ -26,10 +26,15 @@ def overlapped(a: float, b: float, sharpness: float = 4) -> float:
     return (a**sharpness + b**sharpness) ** (1 / sharpness)
 
 
+def grid_cycles(device: Device, blocks: int, resident: int, busy_cycles: float, latency_cycles: float) -> float:
+    """A grid whose blocks each keep their SM busy for `busy_cycles`, and would take `latency_cycles` more alone."""
+    per_sm = ceil_div(blocks, device.sms)
+    return overlapped(per_sm * busy_cycles, ceil_div(per_sm, resident) * (busy_cycles + latency_cycles))
+
+
 def grid_us(
     case: Case, blocks: int, resident: int, busy_cycles: float, latency_cycles: float, memory_share: float = 1
 ) -> float:
-    """A grid whose blocks each keep their SM busy for `busy_cycles`, and would take `latency_cycles` more alone."""
-    per_sm = ceil_div(blocks, case.device.sms)
-    cycles = overlapped(per_sm * busy_cycles, ceil_div(per_sm, resident) * (busy_cycles + latency_cycles))
+    """Such a grid with its start and its traffic."""
+    cycles = grid_cycles(case.device, blocks, resident, busy_cycles, latency_cycles)
     return STARTUP_US + overlapped(cycles / CYCLES_PER_US, case.memory_us * memory_share)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 
-from convbench.algorithms.case import Case, ceil_div
+from convbench.algorithms.case import Case, ceil_div, remembered
 from convbench.algorithms.depthwise_cover import Config, Cover, extents, lanes, require_depthwise, vectors
 from convbench.algorithms.launch import Plan
 
@@ -15,6 +15,7 @@ MAX_UNROLLED_PRODUCTS = 1100  # more would overflow the instruction cache
 LOAD_REGISTERS = 48  # held for input rows on their way
 
 
+@remembered
 class _Shape(Cover):
     def __init__(self, case: Case, c: Config) -> None:
         super().__init__(case, c)

@@ -9,7 +9,7 @@ from convbench.algorithms.case import Case, ceil_div, require
 from convbench.algorithms.cost import CYCLES_PER_US, overlapped
 from convbench.algorithms.launch import BIAS, MAX_BOX, Launch, Plan, W
 from convbench.algorithms.tma_patches import Stream, patch_map
-from convbench.algorithms.tma_pipeline import Tiling, can_stage, even_extents, require_hopper
+from convbench.algorithms.tma_pipeline import Tiling, even_extents, require_hopper, tma_can_store
 
 ALGORITHM = "direct"
 MIN_TAPS = 16  # below that the fp32 cores keep up with memory
@@ -53,7 +53,9 @@ def candidates(case: Case) -> Iterator[Config]:
     require(case.group_in == case.group_out == 1 and case.element_bytes == 2, "it is for 16-bit depthwise problems")
     require(p.rank == 2 and max(*p.stride, *p.dilation) == 1, "it is for 2D, with no stride or dilation")
     require(p.depth >= MIN_TAPS, "the filter is too small to gain")
-    require(can_stage(case) and case.x_vector() == 8, "it needs pointers and strides that are multiples of 16 bytes")
+    require(
+        tma_can_store(case) and case.x_vector() == 8, "it needs pointers and strides that are multiples of 16 bytes"
+    )
     for channels, rows in product((32, 64), (2, 4)):
         if 4 * case.taps[1] * _quads(case) + 16 * rows + 88 > CONSUMER_REGISTERS:
             continue

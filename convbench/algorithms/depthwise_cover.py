@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from convbench.algorithms.case import Case, ceil_div, require, round_up
+from convbench.algorithms.case import Case, ceil_div, evened, require, round_up
 from convbench.algorithms.cost import grid_us, overlapped, resident_blocks
 from convbench.algorithms.geometry import Divisor, divisors, portable_plan
 from convbench.algorithms.launch import Plan
@@ -75,7 +75,7 @@ def lanes(case: Case, vector: int) -> int:
 def extents(case: Case, axis: int, choices: tuple[int, ...]) -> list[int]:
     """Tile extents no larger than the choices, trimmed to cover a lattice of the axis evenly."""
     length = ceil_div(case.out[axis], case.dilation[axis])
-    return sorted({ceil_div(length, ceil_div(length, choice)) for choice in choices})
+    return sorted({evened(length, choice) for choice in choices})
 
 
 class Cover:

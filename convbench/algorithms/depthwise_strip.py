@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from math import prod
 
-from convbench.algorithms.case import Case, ceil_div, require
+from convbench.algorithms.case import Case, ceil_div, remembered, require
 from convbench.algorithms.depthwise_cover import Config, Cover, extents, lanes, require_depthwise, vectors
 from convbench.algorithms.launch import Plan
 
@@ -19,6 +19,7 @@ STEP_INSTRUCTIONS = 36.0
 TRIPS_PER_STEP = 1.66
 
 
+@remembered
 class _Shape(Cover):
     def __init__(self, case: Case, c: Config) -> None:
         super().__init__(case, c)

@@ -1,14 +1,18 @@
 """The simplest problem that computes the same thing on the same memory.
 
-A patch embedding becomes a product over long rows, a strided 1x1 filter a plain one on a view, and a 1x3x3 filter
-a 2D one. That lengthens TMA's rows, and lifts its limit on the stride.
+A patch embedding becomes a product over long rows, a strided 1x1 filter a plain one on a view, a 1x3x3 filter a 2D one,
+and overlapping frames of a signal a short filter over many channels. That lengthens TMA's rows, and lifts its limit on
+the stride.
 """
 
 from dataclasses import dataclass
+from math import gcd
 
 from convbench.algorithms.case import Case
 from convbench.algorithms.launch import MAX_TRAVERSAL_STRIDE
 from convbench.problem import MAX_EXTENT, Problem
+
+SHORT_ROW_BYTES = 64
 
 
 @dataclass
@@ -34,6 +38,12 @@ class _Axis:
     def as_plain(self) -> "_Axis":
         return _Axis(self.out, self.out, self.pitch * self.stride)
 
+    def in_blocks(self, block: int) -> "_Axis":
+        size, taps, stride = self.size // block, self.taps // block, self.stride // block
+        return _Axis(
+            size, self.out, self.pitch * block, taps, stride, 1, self.padding // block, self.padding_end // block
+        )
+
     def absorbs(self, inner: "_Axis") -> bool:
         """Join a plain axis with the plain one inside it, if they are one run in memory."""
         joinable = self.size == 1 or inner.size == 1 or self.pitch == inner.size * inner.pitch
@@ -45,20 +55,27 @@ class _Axis:
 
 
 def folded(case: Case) -> Case:
-    """For problems of one group."""
+    """The case's first group, as a problem of its own."""
     p = case.problem
     batch_pitch, *pitches = case.layout.x_strides
     fields = (p.size, p.out_size, pitches, p.kernel, p.stride, p.dilation, p.padding, p.padding_end)
     axes = [_Axis(*values) for values in zip(*fields, strict=True)]
 
     # From the innermost axis out, taps that are contiguous and that no two outputs share are more channels.
-    channels = p.in_channels
+    channels = case.group_in
     for index, axis in reversed(list(enumerate(axes))):
         disjoint = axis.dilation == 1 and (axis.stride >= axis.taps or axis.out == 1)
         contiguous = axis.pitch == channels and all(inner.taps == 1 for inner in axes[index + 1 :])
         if axis.unpadded and (axis.taps == 1 or (disjoint and contiguous)):
             channels *= axis.taps
             axes[index] = axis.as_plain()
+
+    # Where windows overlap along the innermost axis, blocks that they all take whole or not at all are more channels.
+    last = axes[-1]
+    worthwhile = channels * case.element_bytes < SHORT_ROW_BYTES or last.stride > MAX_TRAVERSAL_STRIDE
+    if worthwhile and last.dilation == 1 and last.pitch == channels:
+        block = gcd(last.stride, last.taps, last.padding, 0 if last.unpadded else last.size)
+        channels, axes[-1] = channels * block, last.in_blocks(block)
 
     # Disjoint windows on the outermost axis are more samples.
     batch, first = _Axis(p.batch, p.batch, batch_pitch), axes[0]
@@ -77,7 +94,7 @@ def folded(case: Case) -> Case:
         dtype=p.dtype,
         batch=batch.size,
         in_channels=channels,
-        out_channels=p.out_channels,
+        out_channels=case.group_out,
         size=[axis.size for axis in axes],
         kernel=[axis.taps for axis in axes],
         stride=[axis.stride for axis in axes],

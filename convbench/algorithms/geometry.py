@@ -2,7 +2,7 @@
 
 from ctypes import Structure, c_int, c_longlong, c_uint, sizeof
 
-from convbench.algorithms.case import Case
+from convbench.algorithms.case import Case, ceil_div
 from convbench.algorithms.launch import BIAS, Argument, Binary, Launch, Plan, W, X, Y
 
 
@@ -52,6 +52,11 @@ class Geometry(Structure):
             group_out=case.group_out,
             depth=p.depth,
         )
+
+
+def group_tiles(case: Case, pixels: int, channels: int) -> int:
+    """How many tiles of this size cover the products of all groups."""
+    return ceil_div(case.problem.pixels, pixels) * ceil_div(case.group_out, channels) * case.problem.groups
 
 
 def gather_vector(case: Case, most: int = 8) -> int:

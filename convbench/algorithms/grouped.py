@@ -7,7 +7,7 @@ from itertools import product
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
-from convbench.algorithms.case import CHUNK_BYTES, Case, ceil_div, require
+from convbench.algorithms.case import CHUNK_BYTES, Case, ceil_div, remembered, require
 from convbench.algorithms.launch import MAX_BOX, Plan
 from convbench.algorithms.tma_packed import Crew, Frame
 from convbench.algorithms.tma_patches import patch_map
@@ -43,6 +43,7 @@ def _bundle_groups(case: Case) -> int:
     return whole_steps if whole_steps * case.group_in * case.element_bytes <= 64 else whole_chunks
 
 
+@remembered
 class _Shape:
     """What follows from a configuration."""
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from convbench.algorithms.case import Case, ceil_div, require
 from convbench.algorithms.cost import grid_us, resident_blocks
-from convbench.algorithms.geometry import divisors, gather_vector, portable_plan
+from convbench.algorithms.geometry import divisors, gather_vector, group_tiles, portable_plan
 from convbench.algorithms.launch import Plan
 
 ALGORITHM = "im2col"
@@ -51,10 +51,6 @@ def _threads(c: Config) -> int:
     return 32 * down * across
 
 
-def _blocks(case: Case, c: Config) -> int:
-    return ceil_div(case.problem.pixels, c.pixels) * ceil_div(case.group_out, c.channels) * case.problem.groups
-
-
 def candidates(case: Case) -> Iterator[Config]:
     require(case.problem.dtype != "f32", "its tensor cores round f32 to tf32")
     vector_bytes = gather_vector(case) * case.element_bytes
@@ -82,7 +78,7 @@ def estimate_us(case: Case, c: Config) -> float:
     latency = steps * (PLAIN_LOAD_CYCLES if vector_bytes == 2 else LATENCY_CYCLES / (c.stages - 1))
     registers = c.pixels * c.channels // _threads(c) + 64
     resident = resident_blocks(case.device, _threads(c), registers, _shared_bytes(case, c))
-    return grid_us(case, _blocks(case, c), resident, busy, latency, MEMORY_SHARE)
+    return grid_us(case, group_tiles(case, c.pixels, c.channels), resident, busy, latency, MEMORY_SHARE)
 
 
 def plan(case: Case, c: Config) -> Plan:
@@ -90,7 +86,7 @@ def plan(case: Case, c: Config) -> Plan:
     return portable_plan(
         "im2col",
         case,
-        _blocks(case, c),
+        group_tiles(case, c.pixels, c.channels),
         _threads(c),
         _shared_bytes(case, c),
         *divisors(ceil_div(case.group_out, c.channels), case.problem.groups),

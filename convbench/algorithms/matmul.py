@@ -5,7 +5,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from convbench.algorithms.case import ceil_div
-from convbench.algorithms.cost import overlapped
+from convbench.algorithms.cost import grid_cycles
 from convbench.algorithms.geometry import Divisor, divisors
 from convbench.algorithms.launch import Binary, Launch, Plan, W, X, Y
 from convbench.algorithms.tiling2d import MAX_VECTOR, TILES, Config
@@ -66,8 +66,7 @@ def _resident(product: Product, device: Device, tile: Config) -> int:
 def best_tile(product: Product, device: Device) -> Config:
     def cycles(tile: Config) -> float:
         busy, latency = tile.cycles(product.depth, product.narrowest_vector)
-        per_sm = ceil_div(product.blocks(tile), device.sms)
-        return overlapped(per_sm * busy, ceil_div(per_sm, _resident(product, device, tile)) * (busy + latency))
+        return grid_cycles(device, product.blocks(tile), _resident(product, device, tile), busy, latency)
 
     return min(TILES, key=cycles)
 

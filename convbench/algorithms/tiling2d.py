@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from convbench.algorithms.case import Case, ceil_div, require
 from convbench.algorithms.cost import grid_us, resident_blocks
-from convbench.algorithms.geometry import divisors, gather_vector, portable_plan
+from convbench.algorithms.geometry import divisors, gather_vector, group_tiles, portable_plan
 from convbench.algorithms.launch import Plan
 from convbench.device import Device
 
@@ -78,10 +78,6 @@ TILES = (
 )
 
 
-def _blocks(case: Case, c: Config) -> int:
-    return ceil_div(case.problem.pixels, c.rows) * ceil_div(case.group_out, c.columns) * case.problem.groups
-
-
 def _resident(case: Case, c: Config) -> int:
     return c.resident(case.device, gather_vector(case, MAX_VECTOR), 7 + 2 * case.wide)
 
@@ -97,14 +93,14 @@ def candidates(case: Case) -> Iterator[Config]:
 
 def estimate_us(case: Case, c: Config) -> float:
     cycles = c.cycles(case.problem.depth, gather_vector(case, MAX_VECTOR))
-    return grid_us(case, _blocks(case, c), _resident(case, c), *cycles, MEMORY_SHARE)
+    return grid_us(case, group_tiles(case, c.rows, c.columns), _resident(case, c), *cycles, MEMORY_SHARE)
 
 
 def plan(case: Case, c: Config) -> Plan:
     return portable_plan(
         "tiling2d",
         case,
-        _blocks(case, c),
+        group_tiles(case, c.rows, c.columns),
         c.threads,
         c.shared_bytes,
         *divisors(ceil_div(case.group_out, c.columns), case.problem.groups),

@@ -6,7 +6,7 @@ from ctypes import Structure, c_int, sizeof
 from convbench.algorithms import tma_cost, tma_space
 from convbench.algorithms.case import Case, Refusal, ceil_div, require
 from convbench.algorithms.geometry import Divisor, divisors
-from convbench.algorithms.launch import BIAS, Launch, Plan, TensorMap, UnusedTensorMap, Y
+from convbench.algorithms.launch import BIAS, Launch, Plan, TensorMap, Y
 from convbench.algorithms.tma_pipeline import (
     BARRIER_BYTES,
     MAP_ELEMENTS,
@@ -41,7 +41,7 @@ class _Walk(Structure):
         *((name, c_int * 3) for name in ("stride", "padding", "dilation")),
         *(
             (name, c_int)
-            for name in ("loads", "shift_down", "shift_across", "group_pitch", "piece_width", "piece_bytes")
+            for name in ("loads", "group_in", "shift_down", "shift_across", "group_pitch", "piece_width", "piece_bytes")
         ),
     )
 
@@ -76,6 +76,7 @@ def _x_map(s: Shape) -> TensorMap:
     extents = x.length, *(x.extents[axis] for axis in axes)
     strides = tuple(x.strides[axis] * case.element_bytes for axis in axes)
     if patch.fetch == Fetch.RUN:
+        extents = view.all_channels, *extents[1:]
         steps, corners = (1, *case.problem.stride[::-1], 1), (view.lower[::-1], view.upper[::-1])
         return TensorMap(x.pointer, element, extents, strides, (channels, patch.width), view.row_bytes, steps, corners)
     _, step_high, step_wide = case.stride
@@ -106,13 +107,14 @@ def _walk(s: Shape) -> _Walk:
     return _Walk(
         x_slots=Slots(s.x_slots, BARRIER_BYTES, s.x_slot_bytes, ceil_div(opening_steps, s.shifted)),
         w_slots=Slots(s.w_slots, w_offset, s.w_slot_bytes, opening_steps),
-        staging=Staging(BARRIER_BYTES if s.overlaid else w_offset + s.w_slots * s.w_slot_bytes, s.stage_block_bytes),
+        staging=Staging(BARRIER_BYTES if s.overlaid else w_offset + s.w_slots * s.w_slot_bytes, s.stage.block_bytes),
         reloaded=divisors(case.taps[0], case.taps[1] // patch.shifted_high, case.taps[2] // patch.shifted_wide),
         run=divisors(*case.out),
         stride=case.stride,
         padding=case.padding,
         dilation=case.dilation,
         loads=s.loads,
+        group_in=s.view.group_in,
         shift_down=case.dilation[1] * s.config.images * patch.width * row_bytes,
         shift_across=case.dilation[2] * row_bytes,
         group_pitch=patch.group_rows * row_bytes,
@@ -134,6 +136,7 @@ def plan(case: Case, c: Config) -> Plan:
         case,
         s.n,
         s.n,
+        s.stage,
         PIXELS_ON_M=c.pixels_on_m,
         M_BLOCKS=s.m_blocks,
         GROUPS=c.warpgroups,
@@ -146,17 +149,17 @@ def plan(case: Case, c: Config) -> Plan:
         RUN_RANK=case.problem.rank if c.fetch == Fetch.RUN else 0,
         PIECES=s.patch.pieces,
         RESIDENT=s.resident,
-        STAGES_OUTPUT=s.staged,
+        GROUPWISE=view.groups > 1,
+        GROUP_AXIS=view.group_axis,
         OVERLAID=s.overlaid,
         PARTS=c.parts,
         SHARERS=c.sharers,
-        STAGE_ROW=s.stage_row_bytes,
         THREADS=threads,
         BLOCKS_PER_SM=bound,
         CONSUMER_REGISTERS=0 if bound in roomy else consumer_registers(s.consumers, bound),
         PRODUCER_REGISTERS=PRODUCER_REGISTERS,
         WALK_BYTES=sizeof(_Walk),
     )
-    y_map = tiling.y_map(case, s.stage_row_bytes) if s.staged else UnusedTensorMap()
+    y_map = tiling.y_map(case, s.stage, view.group_axis)
     arguments = _x_map(s), _w_map(s), y_map, BIAS, Y, tiling.tiles(case, c.channels), _walk(s)
     return view.sources.plan(Launch(binary, s.grid * c.parts, threads, s.shared_bytes, arguments, c.parts * c.sharers))

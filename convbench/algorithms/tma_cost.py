@@ -2,6 +2,7 @@
 
 from convbench.algorithms.case import ceil_div, round_up
 from convbench.algorithms.cost import CYCLES_PER_US, overlapped
+from convbench.algorithms.tma_pipeline import store_cycles
 from convbench.algorithms.tma_shape import Patch, Shape, View, cluster_sms
 
 GPC_SMS = 16  # requests for one line from within a GPC are served together
@@ -15,12 +16,12 @@ LATENCY_CYCLES = 1600.0  # of a load, which the rings must cover
 L2_BYTES_PER_CYCLE = 6300.0
 UNSHARED = 0.13  # the part of the requests that could be served together, and is not
 ALIASING_COST = 1.3  # of reading x where its pixels lie a multiple of 4 KiB apart
+STRADDLING_COST = 1.3  # of groups that do not start on multiples of 64 bytes
 OVERLAP = 3.8
 
 # The ends of a tile
 TILE_CYCLES = 190.0
 STAGE_CYCLES_PER_SUM = 1.66
-STORE_CYCLES_PER_SUM = 45.0
 HIDDEN_EPILOGUE = 0.42  # what remains of it, where another warpgroup multiplies meanwhile
 REDUCE_CYCLES_PER_OUTPUT = 0.3
 
@@ -52,7 +53,7 @@ def rough_cycles(view: View, patch: Patch, channels: int, pixels_on_m: int, part
     m, n = (patch.columns, channels) if pixels_on_m else (channels, round_up(patch.columns, 8))
     m_blocks, shifted = ceil_div(m, 64), patch.shifted_high * patch.shifted_wide
     steps = ceil_div(view.chunks * view.taps // shifted, parts) * shifted
-    waves = ceil_div(patch.boxes * ceil_div(view.case.problem.out_channels, channels), view.case.device.sms)
+    waves = ceil_div(patch.boxes * view.channel_tiles(channels), view.case.device.sms)
     weight_rows = channels * (1 + view.split)
     if steps * weight_rows * view.row_bytes <= 150 << 10:
         weight_rows //= waves
@@ -76,8 +77,8 @@ def _main_loop_cycles(s: Shape, per_sm: int, together: int) -> float:
     w_trips = s.steps / (s.w_slots - 1) if not s.resident and s.w_slots < s.steps * s.rounds else 0
     latency = LATENCY_CYCLES * max(x_trips, w_trips) / together
 
-    x_served = min(1 / c.sharers, UNSHARED + max(1 / s.channel_tiles, s.patch.boxes / GPC_SMS))
-    x_served *= ALIASING_COST if case.group_in * case.element_bytes % 4096 == 0 else 1
+    x_served = min(1 / c.sharers, UNSHARED + max(view.groups / s.channel_tiles, s.patch.boxes / GPC_SMS))
+    x_served *= ALIASING_COST if case.group_in * view.groups * case.element_bytes % 4096 == 0 else 1
     w_served = min(1, UNSHARED + s.channel_tiles * c.parts / GPC_SMS)
     l2 = s.tiles * c.parts / per_sm * (x_bytes * x_served + w_bytes * w_served) / L2_BYTES_PER_CYCLE
     return (products**OVERLAP + port**OVERLAP + latency**OVERLAP + l2**OVERLAP) ** (1 / OVERLAP)
@@ -88,7 +89,7 @@ def _sm_cycles(s: Shape, per_sm: int, together: int) -> float:
     if c.parts > 1:
         epilogue = REDUCE_CYCLES_PER_OUTPUT * s.columns * c.channels
     else:
-        epilogue = TILE_CYCLES + s.sums * (STAGE_CYCLES_PER_SUM if s.staged else STORE_CYCLES_PER_SUM)
+        epilogue = TILE_CYCLES + s.sums * STAGE_CYCLES_PER_SUM + store_cycles(s.view.case, s.stage, s.sums)
     restarts = per_sm / s.rounds * RESTART_CYCLES if c.rounds else 0
     if (in_flight := c.teams * together) == 1:
         return per_sm * (main + epilogue) + restarts
@@ -104,7 +105,10 @@ def estimate_us(s: Shape) -> float:
     partial_lines = s.channel_tiles > 1 and c.channels * case.element_bytes % 128 > 0
     memory_share = DEALT_MEMORY_SHARE if c.rounds else MEMORY_SHARE
     memory_share += MEMORY_COST_OF_LARGE_TILES * output_bytes / 65536 + MEMORY_COST_OF_PARTIAL_LINES * partial_lines
-    busy_us = overlapped(_sm_cycles(s, per_sm, together) / CYCLES_PER_US, case.memory_us * memory_share, MEMORY_OVERLAP)
+    memory_us = s.view.groups * case.memory_us * memory_share
+    busy_us = overlapped(_sm_cycles(s, per_sm, together) / CYCLES_PER_US, memory_us, MEMORY_OVERLAP)
+    if s.view.groups > 1 and s.view.group_in * case.element_bytes % 64:
+        busy_us *= STRADDLING_COST
 
     ends = FIRST_CYCLES_PER_BYTE * (s.x_bytes + s.w_bytes) + LAST_CYCLES_PER_BYTE * output_bytes / c.parts
     crowded = together * 2 * s.shared_bytes > case.device.shared_bytes

@@ -5,18 +5,16 @@ from math import prod
 
 from convbench.algorithms.case import Case, ceil_div, round_up
 from convbench.algorithms.cost import shared_budget_bytes
-from convbench.algorithms.launch import Argument, Binary, TensorMap, UnusedTensorMap, X
+from convbench.algorithms.launch import Argument, Binary, TensorMap, X
 from convbench.algorithms.tma_pipeline import (
     BARRIER_BYTES,
     MAP_ELEMENTS,
     SWIZZLE_REPEAT_BYTES,
     Slots,
+    Stage,
     Staging,
     Tiling,
-    can_stage,
     hopper_binary,
-    stage_block_bytes,
-    stage_row_bytes,
     swizzle_of,
 )
 from convbench.problem import Axes
@@ -49,11 +47,9 @@ class Stream:
         self, case: Case, tiling: Tiling, channels: int, columns: int, patch_bytes: int, weight_bytes: int, blocks: int
     ) -> None:
         self.case, self.tiling, self.channels, self.patch_bytes = case, tiling, channels, patch_bytes
-        self.staged, self.stage_row_bytes = can_stage(case), stage_row_bytes(case, channels)
-        self.stage_block_bytes = self.staged * stage_block_bytes(self.stage_row_bytes, columns)
+        self.stage = Stage.of(case, channels, columns)
         self.staging_offset = round_up(BARRIER_BYTES + weight_bytes, SWIZZLE_REPEAT_BYTES)
-        stage_blocks = channels * case.element_bytes // self.stage_row_bytes
-        self.slots_offset = self.staging_offset + stage_blocks * self.stage_block_bytes
+        self.slots_offset = self.staging_offset + self.stage.bytes
         self.slot_bytes = round_up(patch_bytes, SWIZZLE_REPEAT_BYTES)
 
         channel_tiles, boxes = ceil_div(case.problem.out_channels, channels), prod(tiling.counts)
@@ -65,12 +61,12 @@ class Stream:
         self.fits = self.slots >= min(2, self.rounds)
 
     def y_map(self) -> Argument:
-        return self.tiling.y_map(self.case, self.stage_row_bytes) if self.staged else UnusedTensorMap()
+        return self.tiling.y_map(self.case, self.stage)
 
     def structures(self) -> tuple[Argument, Argument]:
         """The kernel's Tiles and Patches."""
         slots = Slots(self.slots, self.slots_offset, self.slot_bytes)
-        staging = Staging(self.staging_offset, self.stage_block_bytes)
+        staging = Staging(self.staging_offset, self.stage.block_bytes)
         patches = _Patches(slots, staging, self.patch_bytes, self.case.stride, self.case.padding)
         return self.tiling.tiles(self.case, self.channels), patches
 
@@ -80,10 +76,9 @@ class Stream:
             self.case,
             self.channels,
             instruction_n,
+            self.stage,
             **dict.fromkeys(("PIXELS_ON_M", "TEAMS", "SHARERS", "PARTS"), 1),
-            OVERLAID=False,
-            STAGES_OUTPUT=self.staged,
-            STAGE_ROW=self.stage_row_bytes,
+            **dict.fromkeys(("GROUPWISE", "GROUP_AXIS", "OVERLAID"), False),
             PATCHES_BYTES=sizeof(_Patches),
             TAPS_DEEP=self.case.taps[0],
             TAPS_HIGH=self.case.taps[1],

@@ -5,9 +5,9 @@ from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
-from convbench.algorithms.case import Case, ceil_div, require, round_up
+from convbench.algorithms.case import CHUNK_BYTES, Case, ceil_div, evened, require, round_up
 from convbench.algorithms.geometry import Divisor, divisors
-from convbench.algorithms.launch import Binary, TensorMap, Y
+from convbench.algorithms.launch import Argument, Binary, TensorMap, UnusedTensorMap, Y
 from convbench.problem import Axes
 
 MAX_X_SLOTS, MAX_W_SLOTS = 16, 44
@@ -15,7 +15,12 @@ MAX_PARTS = 8  # the largest cluster that every Hopper GPU runs
 BARRIER_BYTES = 1024
 SWIZZLE_REPEAT_BYTES = 1024  # slots start on this boundary, where every swizzle pattern starts afresh
 MIN_SPLIT_DEPTH = 64
+MAX_UNSTAGED_CHANNELS = 8  # so few leave the registers in whole pixels, which a copy by threads cannot better
 MAP_ELEMENTS = {"f16": "u16", "bf16": "u16", "f32": "f32", "tf32": "tf32"}
+
+# Fitted to timings on an H100
+COPY_CYCLES_PER_SUM = 40.0  # one element at a time
+STORE_CYCLES_PER_SUM = 45.0
 
 
 class Slots(Structure):
@@ -32,7 +37,7 @@ class Staging(Structure):
 class Tiles(Structure):
     _fields_ = (
         ("y_pitch", c_longlong),
-        *((name, Divisor) for name in ("channel_tiles", "across", "down", "planes", "pitch", "images")),
+        *((name, Divisor) for name in ("channel_tiles", "groups", "across", "down", "planes", "pitch", "images")),
         *((name, c_int) for name in ("count", "width", "height", "out_width", "out_height", "batch", "out_channels")),
     )
 
@@ -42,8 +47,34 @@ def swizzle_of(row_bytes: int) -> int:
     return row_bytes if row_bytes in (32, 64, 128) else 0
 
 
+class Stage(NamedTuple):
+    """The staging buffer of a tile: blocks of [column][row_bytes]. With none, the sums are stored from registers."""
+
+    row_bytes: int
+    block_bytes: int
+    blocks: int
+
+    @classmethod
+    def of(cls, case: Case, tile_channels: int, columns: int) -> "Stage":
+        tile_bytes = tile_channels * case.element_bytes
+        if not tma_can_store(case):  # rows of an odd number of chunks, so that stmatrix meets no bank conflict
+            row_bytes, blocks = tile_bytes | CHUNK_BYTES, int(tile_channels > MAX_UNSTAGED_CHANNELS)
+        elif tile_bytes % 128 == 0:
+            row_bytes, blocks = 128, tile_bytes // 128
+        else:
+            row_bytes, blocks = tile_bytes, 1
+        return cls(row_bytes, round_up(row_bytes * columns, SWIZZLE_REPEAT_BYTES), blocks)
+
+    @property
+    def bytes(self) -> int:
+        return self.blocks * self.block_bytes
+
+
 class Tiling(NamedTuple):
-    """Boxes that cover an output of `batch` x `out` pixels. A row of a box takes `pitch` columns."""
+    """Boxes that cover an output of `batch` x `out` pixels. A row of a box takes `pitch` columns.
+
+    With `groups`, a case describes the first of them, and the others' channels follow its own.
+    """
 
     batch: int
     out: Axes
@@ -51,6 +82,7 @@ class Tiling(NamedTuple):
     images: int
     height: int
     pitch: int
+    groups: int = 1
 
     @property
     def counts(self) -> Axes:
@@ -65,11 +97,11 @@ class Tiling(NamedTuple):
     def tiles(self, case: Case, tile_channels: int) -> Tiles:
         channels, boxes = case.problem.out_channels, self.counts
         channel_tiles = ceil_div(channels, tile_channels)
-        count = channel_tiles * prod(boxes)
+        count = channel_tiles * self.groups * prod(boxes)
         require(count < 2**30, "it counts tiles in 30 bits")
         return Tiles(
             case.layout.y_pitch,
-            *divisors(channel_tiles, *boxes[:3], self.pitch, self.images),
+            *divisors(channel_tiles, self.groups, *boxes[:3], self.pitch, self.images),
             count,
             self.width,
             self.height,
@@ -79,16 +111,20 @@ class Tiling(NamedTuple):
             channels,
         )
 
-    def y_map(self, case: Case, row_bytes: int) -> TensorMap:
+    def y_map(self, case: Case, stage: Stage, group_axis: bool = False) -> Argument:
+        if not (stage.blocks and tma_can_store(case)):
+            return UnusedTensorMap()
         deep, high, wide = self.out
-        pixel_bytes = case.layout.y_pitch * case.element_bytes
+        channels, pitch = case.problem.out_channels, case.layout.y_pitch
+        planes, plane_pitch = (self.groups, channels) if group_axis else (deep, pitch * high * wide)
+        strides = pitch, pitch * deep * high * wide, pitch * wide, plane_pitch
         return TensorMap(
             Y,
             "u16" if case.element_bytes == 2 else "f32",
-            (case.problem.out_channels, wide, self.batch, high, deep),
-            tuple(pixel_bytes * pixels for pixels in (1, deep * high * wide, wide, high * wide)),
-            (row_bytes // case.element_bytes, self.pitch, self.images, self.height, 1),
-            swizzle_of(row_bytes),
+            (channels if group_axis else channels * self.groups, wide, self.batch, high, planes),
+            tuple(stride * case.element_bytes for stride in strides),
+            (stage.row_bytes // case.element_bytes, self.pitch, self.images, self.height, 1),
+            swizzle_of(stage.row_bytes),
         )
 
 
@@ -97,40 +133,37 @@ def require_hopper(case: Case) -> None:
     require(case.problem.pixels < 2**31 - 1024, "TMA's coordinates have 31 bits")
 
 
-def require_dense_on_hopper(case: Case) -> None:
+def require_product_on_hopper(case: Case) -> None:
     p = case.problem
     require_hopper(case)
-    require(p.groups == 1, "it takes one group")
     require(
         p.dtype != "f32" or p.depth >= MIN_SPLIT_DEPTH,
         f"under {MIN_SPLIT_DEPTH} terms, split tf32 products are less accurate than a plain fp32 sum",
     )
 
 
-def can_stage(case: Case) -> bool:
-    """Whether TMA can store the output."""
+@lru_cache(maxsize=16)
+def tma_can_store(case: Case) -> bool:
     return case.y_vector(case.problem.out_channels) == case.per_chunk
 
 
 @lru_cache(maxsize=4096)
 def even_extents(length: int, most: int) -> list[int]:
     """The tile extents up to `most` that are the smallest for their number of tiles."""
-    return sorted({ceil_div(length, ceil_div(length, extent)) for extent in range(1, min(length, most) + 1)})
+    return sorted({evened(length, extent) for extent in range(1, min(length, most) + 1)})
 
 
-def stage_row_bytes(case: Case, tile_channels: int) -> int:
-    """Swizzled rows of 128 bytes where they divide the tile's channels; else one row holds them all."""
-    tile_bytes = tile_channels * case.element_bytes
-    return 128 if tile_bytes % 128 == 0 else tile_bytes
-
-
-def stage_block_bytes(row_bytes: int, columns: int) -> int:
-    return round_up(row_bytes * columns, SWIZZLE_REPEAT_BYTES)
+def store_cycles(case: Case, stage: Stage, sums: int) -> float:
+    """How long a warpgroup takes to store this many sums a thread, where TMA cannot."""
+    if tma_can_store(case):
+        return 0
+    vector = case.y_vector(case.problem.out_channels)
+    return sums * (COPY_CYCLES_PER_SUM / vector**0.5 if stage.blocks else STORE_CYCLES_PER_SUM)
 
 
 def even_channel_tile(channels: int, most: int) -> int:
     """The smallest multiple of 8 that covers the channels in as few tiles as `most` does."""
-    return round_up(ceil_div(channels, ceil_div(channels, most)), 8)
+    return round_up(evened(channels, most), 8)
 
 
 @cache
@@ -144,7 +177,7 @@ def _wgmma_operands(n: int) -> dict[str, str]:
     }
 
 
-def hopper_binary(kernel: str, case: Case, n: int, instruction_n: int, **constants: int) -> Binary:
+def hopper_binary(kernel: str, case: Case, n: int, instruction_n: int, stage: Stage, **constants: int) -> Binary:
     return Binary.of(
         kernel,
         "90a",
@@ -154,7 +187,10 @@ def hopper_binary(kernel: str, case: Case, n: int, instruction_n: int, **constan
         MAX_W_SLOTS=MAX_W_SLOTS,
         BARRIER_BYTES=BARRIER_BYTES,
         TILES_BYTES=sizeof(Tiles),
-        Y_VECTOR=min(2, case.y_vector(case.problem.out_channels)),
+        Y_VECTOR=case.y_vector(case.problem.out_channels),
+        STAGES_OUTPUT=stage.blocks > 0,
+        TMA_STORES=stage.blocks > 0 and tma_can_store(case),
+        STAGE_ROW=stage.row_bytes,
         **constants,
         **_wgmma_operands(instruction_n),
     )

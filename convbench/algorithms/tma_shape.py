@@ -16,15 +16,16 @@ from convbench.algorithms.tma_pipeline import (
     MAX_W_SLOTS,
     MAX_X_SLOTS,
     SWIZZLE_REPEAT_BYTES,
+    Stage,
     Tiling,
-    can_stage,
-    require_dense_on_hopper,
-    stage_block_bytes,
-    stage_row_bytes,
+    require_product_on_hopper,
+    tma_can_store,
 )
 from convbench.device import H100
 
 PRODUCER_REGISTERS = 40
+MIN_GROUP_IN = 16
+K_STEPS = 4, 3, 2, 1
 H100_GPC_SMS = 18, 18, 16, 16, 16, 16, 16, 8  # as far as clusters of 3 and up can use them
 
 
@@ -70,20 +71,34 @@ class Patch(NamedTuple):
 
 
 class View:
-    """A folded case, with what all configurations share."""
+    """A case's first group, folded, with what all configurations share."""
 
     def __init__(self, original: Case) -> None:
-        require_dense_on_hopper(original)
+        require_product_on_hopper(original)
+        self.groups, self.group_in = original.problem.groups, original.group_in
+        require(
+            self.groups == 1 or self.group_in >= MIN_GROUP_IN,
+            f"it takes groups of {MIN_GROUP_IN} input channels and up",
+        )
         self.case = case = folded(original)
         p = case.problem
         require(max(p.stride) <= MAX_TRAVERSAL_STRIDE, f"TMA takes strides up to {MAX_TRAVERSAL_STRIDE}")
         self.listed: dict[Config, Shape] = {}  # kept for their estimates and plans
         self.split = p.dtype == "f32"
-        self.taps, self.can_stage = prod(p.kernel), can_stage(case)
+        self.taps = prod(p.kernel)
+
+        # A tensor map has five axes. Where none is left for the groups, no chunk or tile may pass a group's end.
+        self.group_axis, self.unclipped = self.groups > 1 and p.rank < 3, self.groups > 1 and p.rank == 3
+        self.all_channels = (self.groups - 1) * self.group_in + p.in_channels
+        whole = [steps for steps in K_STEPS if p.in_channels * case.element_bytes % (32 * steps) == 0]
+        require(whole or not self.unclipped, "in 3D it takes groups whose channels are a multiple of 32 bytes")
 
         # The chunk of 32 to 128 bytes that wastes least, where a step costs about as much as 24 more bytes.
         slices = ceil_div(p.in_channels * case.element_bytes, 32)
-        self.k_steps = min((4, 3, 2, 1), key=lambda steps: ceil_div(slices, steps) * (steps + 0.75 + (steps == 3) / 4))
+        self.k_steps = min(
+            whole if self.unclipped else K_STEPS,
+            key=lambda steps: ceil_div(slices, steps) * (steps + 0.75 + (steps == 3) / 4),
+        )
         self.chunks = ceil_div(slices, self.k_steps)
         require(self.chunks * self.taps * MAX_PARTS < 2**31, "it counts the steps of the depth in 31 bits")
         self.row_bytes = 128 if self.k_steps > 2 else 32 * self.k_steps
@@ -93,16 +108,27 @@ class View:
         limit = 1 << CORNER_BITS[p.rank] - 1
         self.runs_fit = all(-limit <= c < limit for c in self.lower + self.upper) and max(p.reach) < 2 * limit
 
-        x = Rows(X, p.in_channels, (*case.size[::-1], p.batch), (*case.x_strides[::-1], case.x_batch_stride))
-        w = Rows(W, p.in_channels, (self.taps, p.out_channels, 1, 1), (p.in_channels, p.depth, 0, 0), 1 + self.split)
+        extents, strides = [*case.size[::-1], p.batch], [*case.x_strides[::-1], case.x_batch_stride]
+        if self.group_axis:
+            extents[2], strides[2] = self.groups, self.group_in
+        copy_x = case.x_vector(*strides) < case.per_chunk
+        if self.group_axis and (copy_x or self.k_steps not in whole):
+            self.runs_fit = False  # a run would read on into the next group
+        all_out = self.groups * p.out_channels
+        w = Rows(W, p.in_channels, (self.taps, all_out, 1, 1), (p.in_channels, p.depth, 0, 0), 1 + self.split)
         copy_w = self.split or case.w_vector(p.in_channels) < case.per_chunk
-        self.sources = Sources(case, x, case.x_vector() < case.per_chunk, w, copy_w)
+        x = Rows(X, p.in_channels if self.group_axis else self.all_channels, tuple(extents), tuple(strides))
+        self.sources = Sources(case, x, copy_x, w, copy_w)
+
+    def channel_tiles(self, channels: int) -> int:
+        """Of all groups."""
+        return self.groups * ceil_div(self.case.problem.out_channels, channels)
 
     def patch(self, fetch: int, width: int, images: int, height: int) -> Patch | None:
         """None where the hardware cannot load such a box."""
         case, p = self.case, self.case.problem
         if fetch == Fetch.RUN:
-            tiling = Tiling(1, (1, 1, p.pixels), width, 1, 1, width)
+            tiling = Tiling(1, (1, 1, p.pixels), width, 1, 1, width, self.groups)
             patch = Patch(fetch, tiling, width, ceil_div(p.pixels, width), width, 1, 1, width, 8, 1, 1)
             return patch if self.runs_fit and images == height == 1 else None
 
@@ -124,7 +150,7 @@ class View:
             or max(patch_width // pieces * case.stride[2], patch_height * case.stride[1], images) > MAX_BOX
         ):
             return None
-        tiling = Tiling(p.batch, case.out, width, images, height, pitch)
+        tiling = Tiling(p.batch, case.out, width, images, height, pitch, self.groups)
         return Patch(
             fetch,
             tiling,
@@ -164,13 +190,11 @@ def consumer_registers(warpgroups: int, blocks: int) -> int:
     return min(248, (total - PRODUCER_REGISTERS) // warpgroups // 8 * 8)
 
 
-def _spare_registers(view: View, c: Config, n: int, sums: int) -> int:
+def _spare_registers(view: View, c: Config, sums: int) -> int:
     """What a consumer needs beside its sums."""
     if view.split:  # a partial sum, and x in two parts
         return sums + 12 * view.k_steps + 40
-    if view.can_stage or c.parts > 1:
-        return 32 if c.parts == 1 and sums <= 64 else 40
-    return 40 + (n // 4 if c.pixels_on_m else n // 2)  # addresses and bounds of the fragments
+    return 32 if c.parts == 1 and sums <= 64 and tma_can_store(view.case) else 40
 
 
 class Shape:
@@ -184,17 +208,19 @@ class Shape:
         self.columns = 64 * self.m_blocks * c.warpgroups if c.pixels_on_m else self.n
         self.sums = self.m_blocks * self.n // 2
         self.consumers = c.warpgroups * c.teams
-        self.registers = self.sums + _spare_registers(view, c, self.n, self.sums)
+        self.registers = self.sums + _spare_registers(view, c, self.sums)
         # ptxas also wants one instruction's operands to fit the count that the kernel is launched with.
         crew = self.consumers, c.blocks
         if self.registers > consumer_registers(*crew) or self.n // 2 + 28 > launch_registers(*crew):
+            return
+        if view.unclipped and case.problem.out_channels % c.channels and tma_can_store(case):
             return
 
         self.shifted = patch.shifted_high * patch.shifted_wide
         self.loads = view.chunks * view.taps // self.shifted
         self.block_loads = ceil_div(self.loads, c.parts)
         self.steps = self.block_loads * self.shifted
-        self.channel_tiles = ceil_div(case.problem.out_channels, c.channels)
+        self.channel_tiles = view.channel_tiles(c.channels)
         self.tiles = self.channel_tiles * patch.boxes
         most_blocks = max(1, cluster_sms(device.sms, c.sharers) * c.blocks // c.sharers) * c.sharers
         if c.rounds:
@@ -202,14 +228,11 @@ class Shape:
         self.grid = self.tiles if c.parts > 1 else min(self.tiles, most_blocks)
         self.rounds = ceil_div(self.tiles, self.grid)
 
-        self.staged, self.stage_row_bytes = view.can_stage and c.parts == 1, stage_row_bytes(case, c.channels)
-        self.stage_block_bytes = self.epilogue_bytes = 0
+        self.stage = Stage.of(case, c.channels, max(self.columns, patch.tiling.pitch * c.images * c.height))
+        self.epilogue_bytes = self.stage.bytes
         if c.parts > 1:
+            self.stage = self.stage._replace(blocks=0)
             self.epilogue_bytes = round_up(self.sums // 4, c.parts) * 16 * 128 * c.warpgroups
-        elif self.staged:
-            box_columns = patch.tiling.pitch * c.images * c.height
-            self.stage_block_bytes = stage_block_bytes(self.stage_row_bytes, max(self.columns, box_columns))
-            self.epilogue_bytes = c.channels * case.element_bytes // self.stage_row_bytes * self.stage_block_bytes
 
         # Columns that only fill up the instruction read past the patch, and must stay inside the slot.
         surplus_rows = ceil_div(self.columns - patch.columns, 8) * patch.group_rows

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from convbench.algorithms.case import ceil_div, round_up
+from convbench.algorithms.case import ceil_div, evened, round_up
 from convbench.algorithms.launch import MAX_BOX
 from convbench.algorithms.tma_cost import rough_cycles
 from convbench.algorithms.tma_pipeline import MAX_PARTS, even_channel_tile, even_extents
@@ -17,6 +17,7 @@ from convbench.algorithms.tma_shape import Config, Fetch, Patch, Shape, View, cl
 MAX_N = 256
 MAX_TILE_SUMS = 64 * 3 * 224  # what three warpgroups hold in registers
 TILES_KEPT = 16
+THIN_CHANNELS, THIN_TILES_KEPT = 4, 4  # `tma_thin` mostly wins there, and listing tiles delays a first call
 
 Box = tuple[int, int, int]  # width, images, height
 
@@ -71,7 +72,7 @@ def _ladders(view: View) -> Iterator[tuple[Fetch, Ladder, int]]:
     case, batch = view.case, view.case.problem.batch
     deep, high, wide = case.out
     halo_high, halo_wide = (case.reach[axis] - 1 if case.stride[axis] == 1 else 0 for axis in (1, 2))
-    widths = tuple({ceil_div(wide, ceil_div(wide, most)) for most in (8, 16, 32, 64)})
+    widths = tuple({evened(wide, most) for most in (8, 16, 32, 64)})
     if case.problem.pixels == wide and case.stride[2] == 1:
         yield Fetch.BOX, _line(wide, 1), 1
     elif view.runs_fit:
@@ -100,7 +101,7 @@ def _channel_tiles(view: View) -> Iterator[tuple[int, int]]:
         )
     limits = (32, 64, 128) if view.split else (16, 32, 48, 64, 80, 96, 128, 160, 256)
     # Narrow tiles load the same pixels again and again, which only pays to fill the SMs.
-    crowded = view.case.problem.pixels * channels > 128 * 128 * view.case.device.sms
+    crowded = view.case.problem.pixels * view.groups * channels > 128 * 128 * view.case.device.sms
     tiles = {even_channel_tile(channels, most) for most in limits if most >= 64 or not crowded}
     yield from ((tile, 1) for tile in sorted(tiles))
 
@@ -112,12 +113,12 @@ def _most_parts(sms: int, tiles: int) -> int:
 
 
 def _tiles(view: View) -> Iterator[Tile]:
-    case, sms = view.case, view.case.device.sms
+    sms = view.case.device.sms
     channel_tiles = list(_channel_tiles(view))
     for fetch, (boxes, columns, minus_counts), planes in _ladders(view):
         patches: dict[int, Patch | None] = {}
         for channels, pixels_on_m in channel_tiles:
-            repeats = planes * ceil_div(case.problem.out_channels, channels)
+            repeats = planes * view.channel_tiles(channels)
             picks = set()
             for most in (64, 128, 192, 256):
                 top = bisect_right(columns, most) - 1
@@ -147,7 +148,7 @@ def _variants(view: View, tile: Tile) -> Iterator[Shape]:
     box = patch.fetch, patch.tiling.width, patch.tiling.images, patch.tiling.height, tile.channels, tile.pixels_on_m
     m_blocks = ceil_div(patch.columns if tile.pixels_on_m else tile.channels, 64)
     channel_tiles = ceil_div(view.case.problem.out_channels, tile.channels)
-    tiles = patch.boxes * channel_tiles
+    tiles = patch.boxes * channel_tiles * view.groups
     many = tiles > sms
     spread = m_blocks if view.split or m_blocks < 4 else 2
     crews = [(spread, 1, 1, 0), (spread, 1, 2, 0)]  # warpgroups, teams, blocks, rounds
@@ -162,7 +163,7 @@ def _variants(view: View, tile: Tile) -> Iterator[Shape]:
         n for n in (2, 3, 4, 5) if shareable and channel_tiles % n == 0 and (n == 2 or tiles <= cluster_sms(sms, n))
     ]
     for warpgroups, teams, blocks, rounds in crews:
-        for sharers in [1, *clusters] if blocks == 1 else [1]:
+        for sharers in [1, *clusters] if blocks == 1 or not many else [1]:
             shape = Shape(view, patch, Config(*box, warpgroups, teams, tile.parts, sharers, blocks, rounds))
             if not shape.fits:
                 break
@@ -174,10 +175,10 @@ def _variants(view: View, tile: Tile) -> Iterator[Shape]:
 
 def shapes(view: View, everything: bool) -> Iterator[Shape]:
     """Unless `everything` is asked for, only the tiles that a rough count of cycles puts first."""
-    kept = 0
+    kept, enough = 0, THIN_TILES_KEPT if view.case.problem.in_channels <= THIN_CHANNELS else TILES_KEPT
     for tile in sorted(_tiles(view), key=lambda tile: tile.rough_cycles):
         variants = list(_variants(view, tile))
         yield from variants
         kept += bool(variants)
-        if kept == TILES_KEPT and not everything:
+        if kept == enough and not everything:
             return

@@ -5,11 +5,11 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from convbench.algorithms.case import Case, ceil_div, require, round_up
+from convbench.algorithms.case import Case, ceil_div, remembered, require, round_up
 from convbench.algorithms.launch import MAX_BOX, Plan, TensorMap, X
 from convbench.algorithms.repack import Rows, Sources
 from convbench.algorithms.tma_packed import Crew, Frame
-from convbench.algorithms.tma_pipeline import Tiling, even_channel_tile, require_dense_on_hopper
+from convbench.algorithms.tma_pipeline import Tiling, even_channel_tile, require_product_on_hopper
 
 ALGORITHM = "tma"
 MAX_CHANNELS = 16
@@ -36,6 +36,7 @@ class _Filter:
         self.steps = ceil_div(case.taps[0] * case.taps[1] * self.row_chunks, 2)
 
 
+@remembered
 class _Shape:
     """What follows from a configuration."""
 
@@ -60,7 +61,8 @@ def _sources(case: Case) -> Sources:
 
 
 def candidates(case: Case) -> Iterator[Config]:
-    require_dense_on_hopper(case)
+    require_product_on_hopper(case)
+    require(case.problem.groups == 1, "it takes one group")
     require(case.group_in <= MAX_CHANNELS, f"it is for up to {MAX_CHANNELS} input channels")
     require(case.dilation[2] == 1 or case.taps[2] == 1, "it takes no dilation along the width")
     require(case.x_strides[2] in (0, case.group_in), "it needs the pixels of a row to be contiguous")

@@ -6,6 +6,7 @@ All that does not depend on the addresses is prepared once. A call writes the ad
 import ctypes
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -44,7 +45,6 @@ def _encode(m: TensorMap) -> Any:
 
 class _PreparedLaunch:
     def __init__(self, launch: Launch, function: Any, dependent: bool) -> None:
-        self.function = function
         self.pointers: list[tuple[ctypes.c_uint64, int, int]] = []  # each with its tensor's index and its offset
         self.maps: list[tuple[Any, int, int]] = []
         addresses = []
@@ -59,7 +59,6 @@ class _PreparedLaunch:
             else:
                 addresses.append(ctypes.addressof(argument))
         self._alive = launch, (ctypes.c_void_p * len(addresses))(*addresses)
-        self.arguments = ctypes.addressof(self._alive[1])
 
         attributes = []
         if dependent:
@@ -74,6 +73,7 @@ class _PreparedLaunch:
         config.gridDimX, config.blockDimX, config.sharedMemBytes = launch.blocks, launch.threads, launch.shared_bytes
         config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
         config.attrs, config.numAttrs = attributes, len(attributes)
+        self.enqueue = partial(cu.cuLaunchKernelEx, config, function, ctypes.addressof(self._alive[1]), 0)
 
 
 class Launcher:
@@ -103,7 +103,7 @@ class Launcher:
             if addresses != self._addresses or stream != self._stream:
                 self._aim(addresses, stream)
             for launch in self._launches:
-                result = cu.cuLaunchKernelEx(launch.config, launch.function, launch.arguments, 0)
+                result = launch.enqueue()
                 if result[0]:
                     check(result)
         return None
