@@ -1,9 +1,10 @@
 """What convbench loses by not timing everything. Needs a GPU.
 
     python benchmarks/choices.py selector results/h100/*.csv
+    python benchmarks/choices.py selector --shipped benchmarks/assorted/h100.csv
     python benchmarks/choices.py pruning configs/resnet.yaml --every 8
 
-Both race a choice against the best, in one process under the sweep's timer, and print the ratio of their times.
+Each races a choice against the best, in one process under the sweep's timer, and prints the ratio of their times.
 """
 
 from collections.abc import Iterable, Sequence
@@ -28,7 +29,8 @@ from convbench.cuda.driver import describe
 from convbench.cuda.launcher import Launcher
 from convbench.formats.results import read_results
 from convbench.formats.sweep_file import read_sweeps
-from convbench.library.selector import select
+from convbench.library.selector import Basis, choices
+from convbench.library.table import Table
 from convbench.measurement import ALGORITHMS
 
 Contest = tuple[Case, Sequence[Candidate], Sequence[Candidate]]  # those chosen, and those that hold the best
@@ -38,6 +40,13 @@ def builds(case: Case, candidate: Candidate) -> bool:
     with suppress(compiler.SpillError):
         return all(compiler.build(launch.binary) for launch in candidate.plan(case).launches)
     return False
+
+
+def choice(case: Case, table: Table | None) -> Candidate:
+    """What the library would launch."""
+    selection = next(selection for selection, _ in choices(case, table) if builds(case, selection.candidate))
+    assert selection.source != Basis.EXACT, case.problem
+    return selection.candidate
 
 
 def loss(case: Case, chosen: Sequence[Candidate], others: Sequence[Candidate]) -> float:
@@ -74,20 +83,18 @@ def main() -> None:
 
 @main.command()
 @click.argument("files", nargs=-1, required=True, type=Path)
-def selector(files: Sequence[Path]) -> None:
+@click.option("--shipped", is_flag=True, help="Select from the default tables, which must not hold these problems.")
+def selector(files: Sequence[Path], shipped: bool) -> None:
     """Leave out one results file at a time, and every shape in it; select for its problems from the rest."""
     device, contests = describe(0), []
     models = [read_results(file) for file in files]
     for rows in models:
         unseen = {row.problem.summary.partition(" ")[2].removesuffix(" bias") for row in rows}
         seen = (row for other in models for row in other if row.problem.summary.partition(" ")[2] not in unseen)
-        table = rank(seen).table
+        table = None if shipped else rank(seen).table
         for outcome in summarise(rows):
-            choice = select(outcome.problem, device, table)
-            assert choice.source != "exact"
-            contests.append(
-                (Case(outcome.problem, device), [choice.candidate], [Candidate.parse(outcome.winner.config)])
-            )
+            case = Case(outcome.problem, device)
+            contests.append((case, [choice(case, table)], [Candidate.parse(outcome.winner.config)]))
     report(contests)
 
 

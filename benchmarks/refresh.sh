@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Measures results/h100/ again on an H100, a file a stock config, and makes the shipped table and the picture from it.
+# The assorted layers are measured too, and stay out of the table.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 for config in configs/*.yaml; do
@@ -10,3 +11,4 @@ for config in configs/*.yaml; do
 done
 convbench tune results/h100/*.csv --export convbench/library/h100.json
 python benchmarks/picture.py
+convbench sweep benchmarks/assorted/layers.csv -o benchmarks/assorted/h100.csv

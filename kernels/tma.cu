@@ -7,20 +7,20 @@
 //   shifted   the box was loaded with its halo, and the operand starts some rows further on
 // The host chooses the way for each axis. A "load" below is one chunk at one reloaded tap, and serves all shifted taps.
 //
-// Roles. One thread loads x, one loads w, one stores; the consumers multiply. See tma_pipeline.cuh for the barriers.
-// A block takes every gridDim-th tile. Where the depth is split, a cluster computes one tile, and each of its blocks a
-// range of the loads.
+// Roles. One thread loads x, one loads w, one has TMA store; the consumers multiply. See tma_pipeline.cuh for the
+// barriers. A block takes every gridDim-th tile. Where the depth is split, a cluster computes one tile, and each of its
+// blocks a range of the loads.
 //
 // Each group of channels is a product with tiles of its own. With GROUP_AXIS, groups take the place of the depth in
 // boxes of x and y, so that TMA clips at a group's end. Without it, and in im2col runs, a group is a range of the
-// channels, and the host sees to it that chunks and tiles end where it does.
+// channels, and the host sees to it that no box passes its end.
 //
 // f32 takes x through registers, where it is split into tf32 parts; the weights arrive split, as two planes.
 //
 // Limits. Pointers and strides are multiples of 16 bytes, and the stride is at most 8.
-// Constants: ROW_BYTES (the swizzle span), K_STEPS, SHIFTED_HIGH and SHIFTED_WIDE (taps), RELOADS (whether any tap is
-// reloaded), RUN_RANK (0 for boxes), PIECES (of a box wider than 256), RESIDENT (each weight has a slot of its own, and
-// is loaded once), THREADS, BLOCKS_PER_SM, CONSUMER_REGISTERS, PRODUCER_REGISTERS, WALK_BYTES.
+// Constants: ROW_BYTES (the swizzle span), K_STEPS, SHIFTED_HIGH and SHIFTED_WIDE (taps), UNROLLS (their loop), RELOADS
+// (whether any tap is reloaded), RUN_RANK (0 for boxes), PIECES (of a box wider than 256), RESIDENT (each weight has a
+// slot of its own, and is loaded once), THREADS, BLOCKS_PER_SM, CONSUMER_REGISTERS, PRODUCER_REGISTERS, WALK_BYTES.
 
 #include "tma_epilogue.cuh"
 #include "tma_split_product.cuh"
@@ -171,7 +171,7 @@ inline void consume(const Element* bias, Element* y, const Tiles& tiles, const W
 #pragma unroll 1
     do {  // were the loop one that might not run, ptxas would serialise the products
       x.await_full();
-#pragma unroll(DTYPE != F32 && SHIFTED <= 16 ? SHIFTED : 1)
+#pragma unroll(UNROLLS ? SHIFTED : 1)
       for (u32 tap = 0; tap < SHIFTED; ++tap) {
         if (!RESIDENT || round == 0) w.await_full();
         const u32 shift = tap / SHIFTED_WIDE * walk.shift_down + tap % SHIFTED_WIDE * walk.shift_across;

@@ -2,8 +2,8 @@
 // of channels into shared memory, once, and then streams patches of the input past them. Threads read their wgmma
 // fragments from the patch themselves, pixels on M, so a tap may lie anywhere in it.
 //
-// Roles. One thread loads patches, one stores; GROUPS warpgroups multiply. See tma_pipeline.cuh for the barriers.
-// Constants: STEPS (of 32 bytes of depth), WEIGHT_BYTES, THREADS, BLOCKS_PER_SM.
+// Roles. One thread loads patches, one has TMA store; GROUPS warpgroups multiply. See tma_pipeline.cuh for the
+// barriers. Constants: STEPS (of 32 bytes of depth), WEIGHT_BYTES, THREADS, BLOCKS_PER_SM.
 #pragma once
 
 #include "tma_patches.cuh"

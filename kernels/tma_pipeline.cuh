@@ -40,7 +40,7 @@ struct Origin {
 struct Tiles {
   i64 y_pitch;
   Divisor channel_tiles, groups, across, down, planes, pitch, images;
-  int count, width, height, out_width, out_height, batch, out_channels;  // the last of one group
+  int count, width, height, out_width, out_height, batch, out_channels;  // `out_channels` counts one group
 
   // Channel tiles go fastest, so that blocks which read the same input run together.
   Origin origin(u32 tile) const {

@@ -111,6 +111,7 @@ def test_a_candidate_survives_its_spelling(kernel):
         ({"groups": 2}, set()),
         ({"groups": 8}, {"tma"}),
         ({"groups": 2, "size": [5, 9, 9]}, set()),
+        ({"groups": 2, "size": [5, 9, 9], "out_channels": 24, "dtype": "tf32"}, {"tiling2d"}),
         ({"groups": 2, "size": [5, 9, 9], "in_channels": 48}, {"tma"}),
         ({"in_channels": 1, "size": [9000], "kernel": 1024, "stride": 256, "padding": 0}, set()),
         ({"stride": 8}, set()),

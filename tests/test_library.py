@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from array_kits import Placed, TorchKit, blank, dense, every_other, inputs, off_by_one, permuted, same
+from array_kits import Placed, TorchKit, blank, cropped, dense, every_other, inputs, off_by_one, permuted, same
 from library_cases import LAYER, ODD, OnAnyArrays, check_matmul, layer, prefer_workspace
 from numpy_conv import integer_sample
 from test_selector import table_of
@@ -15,6 +15,7 @@ import convbench
 from convbench.cuda.compiler import SpillError
 from convbench.errors import InputError
 from convbench.library import call, matmul, tables
+from convbench.library.arrays.torch import TorchArrays
 
 
 class TestOnStandIns(OnAnyArrays):
@@ -166,6 +167,28 @@ def test_a_tensor_that_changes_is_not_taken_for_the_last_one(torch_kit, name):
     for way in (dense, every_other, dense, off_by_one):  # the same object, lying elsewhere
         tensor.data = Placed(torch_kit, getattr(sample, name.replace("out", "y")), way).array
         same(torch_kit.get(convbench.conv(**arguments | {"out": arguments["out"].zero_()}, padding=1)), sample.y)
+
+
+def test_tensors_that_take_turns_are_each_read_once(torch_kit, monkeypatch):
+    looks, sample = [], integer_sample(LAYER)
+    monkeypatch.setattr(TorchArrays, "look", lambda *both, look=TorchArrays.look: (looks.append(1), look(*both))[1])
+    for way in (dense, cropped, permuted(2, 0, 1, 3)) * 3:
+        x, (_, w, bias) = Placed(torch_kit, sample.x, way).array, inputs(torch_kit, sample)
+        same(torch_kit.get(convbench.conv(x, w, bias, padding=1)), sample.y)
+    assert len(looks) == 3 * 3
+
+
+def test_a_negated_view_is_noticed_inside_a_dispatch_handler(torch_kit):
+    x = torch_kit.torch.ones(1, 4, 1)
+    w, negated = x.clone(), x._neg_view()
+
+    class Mode(torch_kit.torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, *_):
+            convbench.conv(x, w)
+            convbench.conv(negated, w)
+
+    with pytest.raises(InputError, match="negated view"), Mode():
+        x.sin()
 
 
 def test_libraries_are_not_mixed(cupy_kit, torch_kit):

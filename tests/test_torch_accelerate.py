@@ -191,6 +191,16 @@ class TestOnTheCpu(OnAnyDevice):
                 agree(each(-x).contiguous(), tuned.twin(-x).contiguous())
         assert not ran
 
+    @pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+    @pytest.mark.parametrize("position", range(3))
+    def test_a_nested_tensor_gets_pytorchs_error(self, tuned, position):
+        layer = tuned.model[3]
+        tensors = [tuned.model[:3](tuned.x), layer.weight, layer.bias]
+        layer._conv_forward(*tensors)
+        tensors[position] = torch.nested.nested_tensor(list(tensors[position].detach()))
+        with pytest.raises(RuntimeError):
+            layer._conv_forward(*tensors)
+
     def test_problems_sees_switched_layers_and_restore_undoes_them(self, tuned, ran):
         assert problems(tuned.model, tuned.x) == problems(tuned.twin, tuned.x)
         assert switch.routes_of(tuned.model[0])

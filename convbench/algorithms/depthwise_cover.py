@@ -113,7 +113,8 @@ class Cover:
         accesses = loads * (LOAD_INSTRUCTIONS + converted) + stores * (STORE_INSTRUCTIONS + c.vector)
         instructions = products + accesses + WEIGHT_INSTRUCTIONS * staged
         run_bytes = c.lanes * c.vector * case.element_bytes
-        lines = (loads + stores) * ceil_div(run_bytes, 128) * max(1, 32 / c.lanes) + prod(case.taps) * c.vector
+        apart = min(1, c.columns * case.problem.out_channels * case.element_bytes / 128)  # tiles that share no line
+        lines = (loads + stores) * ceil_div(run_bytes, 128) * max(1, 32 / c.lanes * apart) + prod(case.taps) * c.vector
         busy = ceil_div(c.threads, 32) * overlapped(instructions / INSTRUCTIONS_PER_CYCLE, lines * CYCLES_PER_LINE)
         short_runs = 128 / run_bytes * (self.channel_blocks > 1)
         memory_share = MEMORY_SHARE + MEMORY_COST_OF_SHORT_RUNS * short_runs

@@ -13,10 +13,13 @@ THREADS = 128
 THREAD_TILES = ((1, 1), (4, 1), (1, 4), (2, 2), (2, 4), (4, 4), (2, 8), (4, 8), (8, 8))  # pixels, channels
 
 # Fitted to timings on an H100
-LOAD_INSTRUCTIONS = 27.0
-CYCLES_PER_LINE = 1.1
-STEP_CYCLES = 390.0
-MEMORY_SHARE = 1.4
+LOAD_INSTRUCTIONS = 20.0
+CYCLES_PER_LINE = 0.78
+LOAD_CYCLES_PER_SECTOR = 0.72
+STORE_CYCLES_PER_SECTOR = 1.45
+L1_BYTES = 130000.0
+STEP_CYCLES = 320.0
+MEMORY_SHARE = 2.23
 
 
 class Config(NamedTuple):
@@ -46,11 +49,19 @@ def estimate_us(case: Case, c: Config) -> float:
     converted = (c.pixels + c.channels) * vector if case.element_bytes == 2 else 0
     step = c.pixels * c.channels * vector + converted + LOAD_INSTRUCTIONS * (c.pixels + c.channels)
     instructions = steps * step + 10 * taps + 100
-    # L1 serves one line a cycle, and each pixel and each channel block of a warp lies in a line of its own.
-    group_lanes = ceil_div(c.lanes * c.channels * case.group_in * case.element_bytes, 128 * case.group_out)
-    lines = steps * (c.pixels * 32 // c.lanes * group_lanes + c.channels * c.lanes)
     resident = resident_blocks(case.device, THREADS, c.pixels * c.channels + 6 * (c.pixels + c.channels) + 24)
-    busy = overlapped(instructions, THREADS / 32 * lines * CYCLES_PER_LINE)
+    x_pitch, y_pitch = (n * case.element_bytes for n in (case.x_strides[2] * case.stride[2], case.layout.y_pitch))
+    warp_pixels, run_bytes = c.pixels * 32 // c.lanes, c.lanes * c.channels * case.element_bytes
+
+    # L1 serves one line a cycle. Each channel block of a warp lies in a line of its own, and so does each wide pixel.
+    pixel_lines = min(ceil_div(run_bytes * case.group_in, 128 * case.group_out), max(x_pitch / 128, c.lanes / 32))
+    lines = steps * (warp_pixels * pixel_lines + c.channels * c.lanes)
+    # Where the lines that the warps walk along do not stay in L1, each step asks the L2 again.
+    missed = min(1, (resident * THREADS / 32 * warp_pixels * pixel_lines * 128 / L1_BYTES) ** 2) * (steps > taps)
+    stores = warp_pixels * ceil_div(c.channels, case.y_vector(case.group_out))
+    l2_cycles = LOAD_CYCLES_PER_SECTOR * missed * steps * warp_pixels * pixel_lines
+    l2_cycles += STORE_CYCLES_PER_SECTOR * stores * min(ceil_div(run_bytes, 32), y_pitch / 32)
+    busy = overlapped(instructions, THREADS / 32 * overlapped(lines * CYCLES_PER_LINE, l2_cycles))
     return grid_us(case, _blocks(case, c), resident, busy, STEP_CYCLES * steps, MEMORY_SHARE)
 
 

@@ -16,6 +16,7 @@ from convbench.algorithms.tma_pipeline import (
     hopper_binary,
 )
 from convbench.algorithms.tma_shape import (
+    MAX_UNROLLED_TAPS,
     PRODUCER_REGISTERS,
     Config,
     Fetch,
@@ -145,6 +146,7 @@ def plan(case: Case, c: Config) -> Plan:
         K_STEPS=view.k_steps,
         SHIFTED_HIGH=s.patch.shifted_high,
         SHIFTED_WIDE=s.patch.shifted_wide,
+        UNROLLS=s.shifted <= MAX_UNROLLED_TAPS and not view.split,
         RELOADS=s.shifted < view.taps,
         RUN_RANK=case.problem.rank if c.fetch == Fetch.RUN else 0,
         PIECES=s.patch.pieces,

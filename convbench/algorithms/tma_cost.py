@@ -3,12 +3,13 @@
 from convbench.algorithms.case import ceil_div, round_up
 from convbench.algorithms.cost import CYCLES_PER_US, overlapped
 from convbench.algorithms.tma_pipeline import store_cycles
-from convbench.algorithms.tma_shape import Patch, Shape, View, cluster_sms
+from convbench.algorithms.tma_shape import MAX_UNROLLED_TAPS, Patch, Shape, View, cluster_sms
 
 GPC_SMS = 16  # requests for one line from within a GPC are served together
 
 # The main loop
 STEP_CYCLES = 110.0  # the least that one turn takes
+ROLLED_CYCLES = 20.0  # added to a turn where the taps are too many to unroll
 NARROW_ROW_CYCLES = 2.6  # added to a wgmma whose operands have rows under 128 bytes
 SPLIT_STEP_CYCLES = 460.0  # in which an f32 warpgroup splits and adds, and starts no product
 LOAD_CYCLES_PER_ROW = 1.85  # from L2 into one SM
@@ -66,7 +67,7 @@ def rough_cycles(view: View, patch: Patch, channels: int, pixels_on_m: int, part
 def _main_loop_cycles(s: Shape, per_sm: int, together: int) -> float:
     """Of one tile, on an SM that computes `per_sm` of them in `together` blocks at a time."""
     view, c, case = s.view, s.config, s.view.case
-    own = view.k_steps * s.m_blocks * _wgmma_cycles(view, s.n)
+    own = view.k_steps * s.m_blocks * _wgmma_cycles(view, s.n) + ROLLED_CYCLES * (s.shifted > MAX_UNROLLED_TAPS)
     alone = own + SPLIT_STEP_CYCLES if view.split else max(own, STEP_CYCLES)
     products = s.steps * max(own * c.warpgroups, alone / together)
 

@@ -6,12 +6,13 @@ from convbench.algorithms.case import Case, ceil_div
 from convbench.algorithms.cost import CYCLES_PER_US, overlapped, resident_blocks
 from convbench.algorithms.launch import BIAS, Argument, Launch, TensorMap, W, Y
 from convbench.algorithms.tma_patches import Stream
-from convbench.algorithms.tma_pipeline import Tiling, store_cycles, tma_can_store
+from convbench.algorithms.tma_pipeline import Tiling, store_cycles
 
 # Fitted to timings on an H100
 START_US = 1.65
 BUSY_SHARE = 1.09  # of the cycles that a kernel counts for its products
 TILE_CYCLES = 180.0
+BUSY_SHARE_OF_STORES = 0.63
 LOAD_BYTES_PER_CYCLE = 22.0
 LATENCY_CYCLES = 2500.0
 PACK_CYCLES_PER_BYTE = 0.021
@@ -45,7 +46,7 @@ class Frame(Stream):
         self.weight_bytes = steps * channels * 32 * (2 if case.problem.dtype == "f32" else 1)
         super().__init__(case, tiling, channels, crew.columns, patch_bytes, self.weight_bytes, crew.blocks)
         self.threads = 128 * crew.warpgroups + 64
-        self.registers = max(64, crew.m_blocks * channels // 2 + held_registers + (28 if tma_can_store(case) else 44))
+        self.registers = max(64, crew.m_blocks * channels // 2 + held_registers + (28 if self.stage.by_tma else 44))
         most_blocks = resident_blocks(case.device, self.threads, self.registers)
         self.fits &= self.registers <= 248 and most_blocks >= crew.blocks
 
@@ -55,6 +56,7 @@ class Frame(Stream):
         output_bytes = crew.columns * self.channels * case.element_bytes
         busy = BUSY_SHARE * crew.warpgroups * crew.m_blocks * busy_cycles + output_bytes / 64 + self.patch_bytes / 128
         epilogue = store_cycles(case, self.stage, self.channels // 2)
+        busy += BUSY_SHARE_OF_STORES * crew.warpgroups * crew.m_blocks * epilogue
         alone = crew.m_blocks * (alone_cycles + epilogue) + TILE_CYCLES
         per_sm = ceil_div(self.grid, case.device.sms)
         waiting = overlapped(alone, LATENCY_CYCLES / self.slots * (self.rounds > self.slots))

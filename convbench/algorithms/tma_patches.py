@@ -16,6 +16,7 @@ from convbench.algorithms.tma_pipeline import (
     Tiling,
     hopper_binary,
     swizzle_of,
+    tma_can_store,
 )
 from convbench.problem import Axes
 
@@ -47,7 +48,7 @@ class Stream:
         self, case: Case, tiling: Tiling, channels: int, columns: int, patch_bytes: int, weight_bytes: int, blocks: int
     ) -> None:
         self.case, self.tiling, self.channels, self.patch_bytes = case, tiling, channels, patch_bytes
-        self.stage = Stage.of(case, channels, columns)
+        self.stage = Stage.of(case, channels, columns, tma_can_store(case))
         self.staging_offset = round_up(BARRIER_BYTES + weight_bytes, SWIZZLE_REPEAT_BYTES)
         self.slots_offset = self.staging_offset + self.stage.bytes
         self.slot_bytes = round_up(patch_bytes, SWIZZLE_REPEAT_BYTES)

@@ -53,17 +53,18 @@ class Stage(NamedTuple):
     row_bytes: int
     block_bytes: int
     blocks: int
+    by_tma: bool  # or else the threads store
 
     @classmethod
-    def of(cls, case: Case, tile_channels: int, columns: int) -> "Stage":
+    def of(cls, case: Case, tile_channels: int, columns: int, by_tma: bool) -> "Stage":
         tile_bytes = tile_channels * case.element_bytes
-        if not tma_can_store(case):  # rows of an odd number of chunks, so that stmatrix meets no bank conflict
+        if not by_tma:  # rows of an odd number of chunks, so that stmatrix meets no bank conflict
             row_bytes, blocks = tile_bytes | CHUNK_BYTES, int(tile_channels > MAX_UNSTAGED_CHANNELS)
         elif tile_bytes % 128 == 0:
             row_bytes, blocks = 128, tile_bytes // 128
         else:
             row_bytes, blocks = tile_bytes, 1
-        return cls(row_bytes, round_up(row_bytes * columns, SWIZZLE_REPEAT_BYTES), blocks)
+        return cls(row_bytes, round_up(row_bytes * columns, SWIZZLE_REPEAT_BYTES), blocks, by_tma)
 
     @property
     def bytes(self) -> int:
@@ -112,7 +113,7 @@ class Tiling(NamedTuple):
         )
 
     def y_map(self, case: Case, stage: Stage, group_axis: bool = False) -> Argument:
-        if not (stage.blocks and tma_can_store(case)):
+        if not stage.by_tma:
             return UnusedTensorMap()
         deep, high, wide = self.out
         channels, pitch = case.problem.out_channels, case.layout.y_pitch
@@ -142,7 +143,6 @@ def require_product_on_hopper(case: Case) -> None:
     )
 
 
-@lru_cache(maxsize=16)
 def tma_can_store(case: Case) -> bool:
     return case.y_vector(case.problem.out_channels) == case.per_chunk
 
@@ -155,7 +155,7 @@ def even_extents(length: int, most: int) -> list[int]:
 
 def store_cycles(case: Case, stage: Stage, sums: int) -> float:
     """How long a warpgroup takes to store this many sums a thread, where TMA cannot."""
-    if tma_can_store(case):
+    if stage.by_tma:
         return 0
     vector = case.y_vector(case.problem.out_channels)
     return sums * (COPY_CYCLES_PER_SUM / vector**0.5 if stage.blocks else STORE_CYCLES_PER_SUM)
@@ -189,7 +189,7 @@ def hopper_binary(kernel: str, case: Case, n: int, instruction_n: int, stage: St
         TILES_BYTES=sizeof(Tiles),
         Y_VECTOR=case.y_vector(case.problem.out_channels),
         STAGES_OUTPUT=stage.blocks > 0,
-        TMA_STORES=stage.blocks > 0 and tma_can_store(case),
+        TMA_STORES=stage.by_tma,
         STAGE_ROW=stage.row_bytes,
         **constants,
         **_wgmma_operands(instruction_n),

@@ -25,6 +25,7 @@ from convbench.device import H100
 
 PRODUCER_REGISTERS = 40
 MIN_GROUP_IN = 16
+MAX_UNROLLED_TAPS = 16
 K_STEPS = 4, 3, 2, 1
 H100_GPC_SMS = 18, 18, 16, 16, 16, 16, 16, 8  # as far as clusters of 3 and up can use them
 
@@ -85,9 +86,9 @@ class View:
         require(max(p.stride) <= MAX_TRAVERSAL_STRIDE, f"TMA takes strides up to {MAX_TRAVERSAL_STRIDE}")
         self.listed: dict[Config, Shape] = {}  # kept for their estimates and plans
         self.split = p.dtype == "f32"
-        self.taps = prod(p.kernel)
+        self.taps, self.tma_can_store = prod(p.kernel), tma_can_store(case)
 
-        # A tensor map has five axes. Where none is left for the groups, no chunk or tile may pass a group's end.
+        # A tensor map has five axes. Where none is left for the groups, no box may pass a group's end.
         self.group_axis, self.unclipped = self.groups > 1 and p.rank < 3, self.groups > 1 and p.rank == 3
         self.all_channels = (self.groups - 1) * self.group_in + p.in_channels
         whole = [steps for steps in K_STEPS if p.in_channels * case.element_bytes % (32 * steps) == 0]
@@ -190,11 +191,11 @@ def consumer_registers(warpgroups: int, blocks: int) -> int:
     return min(248, (total - PRODUCER_REGISTERS) // warpgroups // 8 * 8)
 
 
-def _spare_registers(view: View, c: Config, sums: int) -> int:
+def _spare_registers(view: View, c: Config, sums: int, by_tma: bool) -> int:
     """What a consumer needs beside its sums."""
     if view.split:  # a partial sum, and x in two parts
         return sums + 12 * view.k_steps + 40
-    return 32 if c.parts == 1 and sums <= 64 and tma_can_store(view.case) else 40
+    return 32 if by_tma and sums <= 64 else 40
 
 
 class Shape:
@@ -208,12 +209,12 @@ class Shape:
         self.columns = 64 * self.m_blocks * c.warpgroups if c.pixels_on_m else self.n
         self.sums = self.m_blocks * self.n // 2
         self.consumers = c.warpgroups * c.teams
-        self.registers = self.sums + _spare_registers(view, c, self.sums)
+        overhangs = view.unclipped and case.problem.out_channels % c.channels > 0
+        by_tma = view.tma_can_store and c.parts == 1 and not overhangs
+        self.registers = self.sums + _spare_registers(view, c, self.sums, by_tma)
         # ptxas also wants one instruction's operands to fit the count that the kernel is launched with.
         crew = self.consumers, c.blocks
         if self.registers > consumer_registers(*crew) or self.n // 2 + 28 > launch_registers(*crew):
-            return
-        if view.unclipped and case.problem.out_channels % c.channels and tma_can_store(case):
             return
 
         self.shifted = patch.shifted_high * patch.shifted_wide
@@ -228,7 +229,7 @@ class Shape:
         self.grid = self.tiles if c.parts > 1 else min(self.tiles, most_blocks)
         self.rounds = ceil_div(self.tiles, self.grid)
 
-        self.stage = Stage.of(case, c.channels, max(self.columns, patch.tiling.pitch * c.images * c.height))
+        self.stage = Stage.of(case, c.channels, max(self.columns, patch.tiling.pitch * c.images * c.height), by_tma)
         self.epilogue_bytes = self.stage.bytes
         if c.parts > 1:
             self.stage = self.stage._replace(blocks=0)

@@ -147,8 +147,8 @@ def _variants(view: View, tile: Tile) -> Iterator[Shape]:
     patch, sms = tile.patch, view.case.device.sms
     box = patch.fetch, patch.tiling.width, patch.tiling.images, patch.tiling.height, tile.channels, tile.pixels_on_m
     m_blocks = ceil_div(patch.columns if tile.pixels_on_m else tile.channels, 64)
-    channel_tiles = ceil_div(view.case.problem.out_channels, tile.channels)
-    tiles = patch.boxes * channel_tiles * view.groups
+    tiles = patch.boxes * view.channel_tiles(tile.channels)
+    channel_tiles = view.channel_tiles(tile.channels) // view.groups  # that read the same input
     many = tiles > sms
     spread = m_blocks if view.split or m_blocks < 4 else 2
     crews = [(spread, 1, 1, 0), (spread, 1, 2, 0)]  # warpgroups, teams, blocks, rounds

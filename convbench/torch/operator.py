@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from convbench.torch.settings import tf32_allowed
-from convbench.torch.tensors import prepare, run
+from convbench.torch.tensors import blank, prepare, run
 
 SCHEMA = (
     "(Tensor x, Tensor w, Tensor? bias, int[] y_shape, int[] y_strides,"
@@ -14,13 +14,13 @@ SCHEMA = (
 )
 
 
-def _blank(x: Any, w: Any, bias: Any, y_shape: Sequence[int], y_strides: Sequence[int], *_: Any) -> Any:
+def _fake(x: Any, w: Any, bias: Any, y_shape: Sequence[int], y_strides: Sequence[int], *_: Any) -> Any:
     return x.new_empty_strided(y_shape, y_strides)
 
 
 def _conv(x: Any, w: Any, bias: Any, y_shape: Sequence[int], y_strides: Sequence[int], *options: Any) -> Any:
     *per_axis, groups = options
-    y = _blank(x, w, bias, y_shape, y_strides)
+    y = blank(x, tuple(y_shape), tuple(y_strides))
     with torch.no_grad():
         call = prepare(x, w, bias, y, (*map(tuple, per_axis), groups, x.dtype is torch.float32 and tf32_allowed()))
     return run(call, x, w, bias, y)
@@ -47,7 +47,7 @@ def _gradients(ctx: Any, grad_y: Any) -> tuple[Any, ...]:
 
 
 conv = torch.library.custom_op("convbench::conv", _conv, mutates_args=(), schema=SCHEMA)
-conv.register_fake(_blank)
+conv.register_fake(_fake)
 conv.register_autograd(_gradients, setup_context=_remember)
 
 

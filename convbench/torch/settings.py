@@ -39,5 +39,9 @@ def settings(layer: Any, x: Any) -> Signature:
 
 def signature(layer: Any, x: Any, w: Any, bias: Any) -> Signature:
     """Calls with equal signatures run the same kernels. torch.compile traces this."""
-    geometry = (None if each is None else (each.shape, each.stride(), each.dtype, each.device) for each in (x, w, bias))
-    return *geometry, *settings(layer, x)
+    return (
+        (x.shape, x.stride(), x.dtype, x.device),
+        (w.shape, w.stride(), w.dtype, w.device),
+        None if bias is None else (bias.shape, bias.stride(), bias.dtype, bias.device),
+        *settings(layer, x),
+    )

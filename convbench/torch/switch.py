@@ -1,6 +1,5 @@
 """A switched layer: convbench's kernels for the calls that were tuned, and PyTorch's for all others."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -11,13 +10,14 @@ from torch.compiler import is_dynamo_compiling
 
 from convbench.algorithms.case import CHUNK_BYTES
 from convbench.errors import NoGpuError
+from convbench.library.arrays.torch_memo import Memo
 from convbench.library.call import Call
 from convbench.library.table import Table
 from convbench.problem import Problem
 from convbench.torch import operator, tuning
 from convbench.torch.recording import LayerCall
 from convbench.torch.settings import Signature, settings, signature
-from convbench.torch.tensors import ARRAYS, blank, prepare, run
+from convbench.torch.tensors import blank, prepare, run
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -55,25 +55,22 @@ def _plain_eager(x: Any, w: Any) -> bool:
         and type(w) in PLAIN
         and not (_len_torch_dispatch_stack() or _get_tracing_state() or _are_functorch_transforms_active())
         and forward_ad._current_level < 0
-        and not x.is_nested
     )
 
 
 class Switch:
     """Takes the place of one layer's `_conv_forward`, so the layer keeps its class, its hooks and its parameters."""
 
-    # Of the last eager call: its settings, what recognises tensors like its own, and its route.
-    _last: tuple[Signature, Callable[..., bool], Route | None] | None = None
-
     def __init__(self, layer: Any, routes: list[Route]) -> None:
         self.layer, self.routes = layer, routes
+        self._memo = Memo[tuple[Signature, Route]](torch)  # the settings and the route of eager calls
 
     def __getstate__(self) -> dict[str, Any]:
         return {"layer": self.layer, "routes": self.routes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A route holds only on the kind of GPU that it was timed on."""
-        self.layer, self.routes = state["layer"], []
+        Switch.__init__(self, state["layer"], [])
         for route in state["routes"]:
             with suppress(NoGpuError):
                 if tuning.adopt(route.table, route.device):
@@ -89,13 +86,16 @@ class Switch:
     def _eager_route(self, x: Any, w: Any, bias: Any) -> Route | None:
         if not _plain_eager(x, w):
             return None
-        tensors = (x, w) if bias is None else (x, w, bias)
-        last, now = self._last, (bias is None, settings(self.layer, x))
-        if not (last and last[0] == now and last[1](*tensors)):
-            if any(each.layout is not torch.strided or each.is_neg() for each in tensors):
+        key, tensors = (x.numel(), bias is None), (x, w) if bias is None else (x, w, bias)
+        known, now = self._memo.get(key, tensors), settings(self.layer, x)
+        if not known or known[0] != now:
+            for tensor in tensors:
+                if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
+                    return None
+            if (route := self._route(x, w, bias)) is None:
                 return None
-            self._last = last = now, ARRAYS.recogniser(*tensors), self._route(x, w, bias)
-        return last[2] if last[2] and not (x.data_ptr() | w.data_ptr()) % CHUNK_BYTES else None
+            self._memo.put(key, tensors, known := (now, route))
+        return None if (x.data_ptr() | w.data_ptr()) % CHUNK_BYTES else known[1]
 
     def __call__(self, x: Any, w: Any, bias: Any) -> Any:
         layer, compiling = self.layer, is_dynamo_compiling()

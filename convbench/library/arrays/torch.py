@@ -1,51 +1,36 @@
 """PyTorch's tensors."""
 
-from collections.abc import Callable, Hashable
 from typing import Any
 
 from convbench.errors import InputError
 from convbench.library.arrays.base import Array, Arrays, Signature, Signatures, dtype_named
+from convbench.library.arrays.torch_memo import Memo
 from convbench.library.views import View
 from convbench.problem import Axes
-
-SHAPES_KEPT = 4096
 
 
 class TorchArrays(Arrays):
     def __init__(self, torch: Any) -> None:
         self._torch, self.kind = torch, torch.Tensor
         self._increment_version, self._is_grad_enabled = torch._C._increment_version, torch.is_grad_enabled
-        self._last: dict[Hashable, tuple[Callable[..., bool], Signatures]] = {}
-
-    def recogniser(self, *tensors: Array) -> Callable[..., bool]:
-        """Tells whether as many others have these tensors' classes, devices, dtypes, shapes, strides and flags.
-
-        It takes a quarter of the time of reading those in Python. A nested tensor would make it abort the process.
-        """
-        guards = self._torch._C._dynamo.guards
-        return guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        self._memo = Memo[Signatures](torch)
 
     def read(self, x: Array, w: Array, bias: Array | None, out: Array | None) -> tuple[list[int], Signatures]:
-        """Reads the signatures only if the tensors are unlike those of the last call with these shapes."""
         tensors: tuple[Array, ...] = x, w
         x_address, w_address, bias_address, out_address = x.data_ptr(), w.data_ptr(), 0, 0
-        bias_key = out_key = None
+        bias_bits = out_bits = None
         if bias is not None:
             tensors, bias_address = (x, w, bias), bias.data_ptr()
-            bias_key = -1 if bias.is_nested else bias_address & 15
+            bias_bits = bias_address & 15
         if out is not None:
             tensors, out_address = (x, w, out) if bias is None else (x, w, bias, out), out.data_ptr()
-            out_key = -1 if out.is_nested else out_address & 15
-        # `shape` raises on a nested tensor, so no entry has one.
-        key = x.shape, w.shape, x_address & 15, w_address & 15, bias_key, out_key, self._is_grad_enabled()
-        last = self._last.get(key)
-        if last and last[0](*tensors):
-            return [x_address, w_address, bias_address, out_address, 0], last[1]
-        addresses, signatures = super().read(x, w, bias, out)
-        if len(self._last) >= SHAPES_KEPT:
-            self._last.clear()
-        self._last[key] = self.recogniser(*tensors), signatures
-        return addresses, signatures
+            out_bits = out_address & 15
+        key = x.numel(), w.numel(), x_address & 15, w_address & 15, bias_bits, out_bits, self._is_grad_enabled()
+        signatures = self._memo.get(key, tensors)
+        if signatures is None:
+            _, signatures = super().read(x, w, bias, out)
+            self._memo.put(key, tensors, signatures)
+        return [x_address, w_address, bias_address, out_address, 0], signatures
 
     def look(self, array: Array) -> tuple[int, Signature]:
         address = array.data_ptr()
