@@ -126,8 +126,7 @@ struct Staging {
               .store_global(to + channel + i, i < wanted);
       }
     }
-    __syncwarp();
-    arrive_as_warp(barrier(VACANT + (team + 1) % TEAMS));
+    arrive(barrier(VACANT + (team + 1) % TEAMS));
   }
 };
 

@@ -16,7 +16,7 @@
 //   vacant[team] storer                      that team      once a tile, before it writes the staging buffer
 //   received     one thread, and the bytes   consumers      once, when the depth is split over a cluster
 //
-// The storer is one thread where TMA can store the output. Else it is the warps of the team that staged the tile.
+// The storer is one thread where TMA can store the output. Else it is each thread of the team that staged the tile.
 //
 // Constants: TEAMS, GROUPS, M_BLOCKS, PIXELS_ON_M, SHARERS, GROUPWISE (each group of channels has tiles of its own),
 // TMA_STORES, MAX_X_SLOTS, MAX_W_SLOTS, BARRIER_BYTES, TILES_BYTES.
@@ -93,7 +93,7 @@ struct Slots {
 // The block, or the cluster, synchronises after this. A warp sets up its barriers one after the other, some 50 cycles
 // each, and where the kernel before leaves no room to start early, all of that is waited for. So all warps take part.
 inline void init_barriers(int warp, int x_slots, int w_slots) {
-  constexpr int WARPS = THREADS / 32, STORERS = TMA_STORES ? 1 : TEAM_WARPS;
+  constexpr int WARPS = THREADS / 32, STORERS = TMA_STORES ? 1 : TEAM_THREADS;
   if (!elect_one()) return;
 #pragma unroll 1
   for (int slot = warp; slot < x_slots + w_slots; slot += WARPS) {
