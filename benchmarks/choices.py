@@ -7,7 +7,7 @@
 Each races a choice against the best, in one process under the sweep's timer, and prints the ratio of their times.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -62,15 +62,14 @@ def loss(case: Case, chosen: Sequence[Candidate], others: Sequence[Candidate]) -
     return min(time for candidate, time in times.items() if candidate in chosen) / min(times.values())
 
 
-def report(contests: Iterable[Contest]) -> None:
-    def built(contest: Contest) -> Contest:
-        case, *sides = contest
-        return case, *([each for each in side if builds(case, each)] for side in sides)
-
+def report(contests: Sequence[Contest]) -> None:
+    entrants = [(case, each) for case, *sides in contests for side in sides for each in side]
+    with ThreadPoolExecutor() as pool:
+        clean = dict(zip(entrants, pool.map(builds, *zip(*entrants, strict=True)), strict=True))
     losses = {}
-    with ThreadPoolExecutor() as pool, cp.cuda.Stream(non_blocking=True):
-        for case, chosen, others in pool.map(built, contests):
-            losses[case.problem] = loss(case, chosen, others)
+    with cp.cuda.Stream(non_blocking=True):
+        for case, *sides in contests:
+            losses[case.problem] = loss(case, *([each for each in side if clean[case, each]] for side in sides))
     for problem in sorted(losses, key=losses.get)[-8:]:
         print(f"{losses[problem]:.3f}  {problem.summary}")
     print(f"{geometric_mean(losses.values()):.3f}  geometric mean of {len(losses)} problems")
