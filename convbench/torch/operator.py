@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from convbench.torch.settings import tf32_allowed
-from convbench.torch.tensors import blank, prepare, run
+from convbench.torch.tensors import blank, convolve
 
 SCHEMA = (
     "(Tensor x, Tensor w, Tensor? bias, int[] y_shape, int[] y_strides,"
@@ -21,9 +21,7 @@ def _fake(x: Any, w: Any, bias: Any, y_shape: Sequence[int], y_strides: Sequence
 def _conv(x: Any, w: Any, bias: Any, y_shape: Sequence[int], y_strides: Sequence[int], *options: Any) -> Any:
     *per_axis, groups = options
     y = blank(x, tuple(y_shape), tuple(y_strides))
-    with torch.no_grad():
-        call = prepare(x, w, bias, y, (*map(tuple, per_axis), groups, x.dtype is torch.float32 and tf32_allowed()))
-    return run(call, x, w, bias, y)
+    return convolve(x, w, bias, y, (*map(tuple, per_axis), groups, x.dtype is torch.float32 and tf32_allowed()))
 
 
 def _remember(ctx: Any, inputs: Sequence[Any], output: Any = None) -> None:

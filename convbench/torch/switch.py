@@ -17,7 +17,7 @@ from convbench.problem import Problem
 from convbench.torch import operator, tuning
 from convbench.torch.recording import LayerCall
 from convbench.torch.settings import Signature, settings, signature
-from convbench.torch.tensors import blank, prepare, run
+from convbench.torch.tensors import blank, own_call, run
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -44,7 +44,7 @@ class Route:
         y = blank(x, self.y_shape, self.y_strides)
         if self._call is None:
             # A layer mostly meets the same addresses in each pass. In a call of its own they need no writing.
-            self._call = prepare(x, w, bias, y, (*self.options, self.tf32), shared=False)
+            self._call = own_call(x, w, bias, y, (*self.options, self.tf32))
         return run(self._call, x, w, bias, y)
 
 

@@ -53,9 +53,16 @@ class ChannelsFirstArrays(TorchArrays):
 ARRAYS = ChannelsFirstArrays(torch)
 
 
-def prepare(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...], *, shared: bool = True) -> Call:
-    """The library's call for tensors that lie as these do. `options` are those of `convbench.conv`, in order."""
-    return (prepared_call if shared else prepared_call.__wrapped__)(ARRAYS, ARRAYS.read(x, w, bias, y)[1], options)
+def convolve(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...]) -> Any:
+    """Into a new `y`, through the library's shared calls. `options` are those of `convbench.conv`, in order."""
+    with torch.no_grad():
+        addresses, signatures = ARRAYS.read(x, w, bias, y)
+    return prepared_call(ARRAYS, signatures, options).run(x, w, bias, y, addresses)
+
+
+def own_call(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...]) -> Call:
+    """For `run`, on tensors that lie as these do. No other caller shares it."""
+    return prepared_call.__wrapped__(ARRAYS, ARRAYS.read(x, w, bias, y)[1], options)
 
 
 def run(call: Call, x: Any, w: Any, bias: Any, y: Any) -> Any:
