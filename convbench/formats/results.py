@@ -11,7 +11,7 @@ from pathlib import Path
 from convbench.formats.csv_table import MAX_CSV_MIB, CsvTable, csv_text
 from convbench.formats.fields import parse_flag, parse_whole, problem_cells, problem_from_cells
 from convbench.formats.spreadsheet import cell_text, text_cell
-from convbench.formats.text import read_text, write_text
+from convbench.formats.text import format_fault, read_text, write_text
 from convbench.measurement import ALGORITHMS, BASELINE, Context, Row, Status
 from convbench.problem import FIELDS, Problem, ProblemError
 
@@ -152,11 +152,8 @@ class _RowParser:
 
 
 def _check_format(cell: str) -> None:
-    number = parse_whole("format", cell)
-    if number > FORMAT:
-        raise ProblemError("format", f"results format {number} is newer than format {FORMAT}; upgrade convbench")
-    if number < 1:
-        raise ProblemError("format", f"there is no results format {number}")
+    if fault := format_fault("results", parse_whole("format", cell), FORMAT):
+        raise ProblemError("format", fault)
 
 
 def _choice(column: str, cell: str, choices: Sequence[str]) -> str:

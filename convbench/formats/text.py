@@ -46,3 +46,10 @@ def write_text(path: Path, text: str) -> None:
         write_whole(Path(path), text.encode(errors="backslashreplace"))
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error
+
+
+def format_fault(kind: str, number: int, newest: int) -> str:
+    """Why a file with this format number cannot be read; empty if it can."""
+    if number > newest:
+        return f"{kind} format {number} is newer than format {newest}; upgrade convbench"
+    return f"there is no {kind} format {number}" if number < 1 else ""

@@ -16,7 +16,7 @@ from convbench.algorithms import Candidate
 from convbench.algorithms.case import Refusal
 from convbench.errors import InputError
 from convbench.formats.fields import closest
-from convbench.formats.text import error_at, read_text, write_text
+from convbench.formats.text import error_at, format_fault, read_text, write_text
 from convbench.problem import MAX_EXTENT, SHAPE_FIELDS, Problem
 
 FORMAT = 1
@@ -166,10 +166,8 @@ def _table(document: Any) -> Table:
     if not isinstance(document, dict) or "format" not in document:
         raise InputError('is not a table, as it has no "format"; `convbench tune --export` writes one')
     number = _typed("format", document["format"], int)  # before the other keys, which a newer format may have renamed
-    if number > FORMAT:
-        raise InputError(f"table format {number} is newer than format {FORMAT}; upgrade convbench")
-    if number < 1:
-        raise InputError(f"there is no table format {number}")
+    if fault := format_fault("table", number, FORMAT):
+        raise InputError(fault)
     document.pop("$schema", None)
     _, devices = _members("table", document, ("format", "devices"))
     return Table({name: _entries(name, values) for name, values in _typed("devices", devices, dict).items()})
