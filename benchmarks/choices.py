@@ -10,6 +10,7 @@ Each races a choice against the best, in one process under the sweep's timer, an
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -91,9 +92,11 @@ def selector(files: Sequence[Path], shipped: bool) -> None:
         unseen = {row.problem.summary.partition(" ")[2].removesuffix(" bias") for row in rows}
         seen = (row for other in models for row in other if row.problem.summary.partition(" ")[2] not in unseen)
         table = None if shipped else rank(seen).table
-        for outcome in summarise(rows):
-            case = Case(outcome.problem, device)
-            contests.append((case, [choice(case, table)], [Candidate.parse(outcome.winner.config)]))
+        outcomes = summarise(rows)
+        cases = [Case(outcome.problem, device) for outcome in outcomes]
+        with ThreadPoolExecutor() as pool:  # a choice compiles
+            for case, chosen, outcome in zip(cases, pool.map(choice, cases, repeat(table)), outcomes, strict=True):
+                contests.append((case, [chosen], [Candidate.parse(outcome.winner.config)]))
     report(contests)
 
 
