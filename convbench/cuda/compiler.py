@@ -12,7 +12,7 @@ from convbench.plan.sources import GIVEN_HEADER, KERNEL_FOLDER, sources_of
 
 PACKAGE = KERNEL_FOLDER.parent
 # All that a kernel or its launch depends on, less the estimates: those only order the candidates.
-HASHED = "kernels/**/*.cu*", "algorithms/**/*.py", "plan/*.py", "problem.py", "cuda/compiler.py", "cuda/launcher.py"
+HASHED = "kernels/**/*.cu*", "algorithms/**/*.py", "plan/*.py", "problem*.py", "cuda/compiler.py", "cuda/launcher.py"
 # Local memory, and each of ptxas's notes that it ignored setmaxnreg, or serialised or fenced wgmma.
 FLAW = re.compile(r"\b[1-9]\d* bytes stack frame.*|\(C75\d\d\).*")
 OPTIONS = ("-std=c++20", "--device-as-default-execution-space", "--ptxas-options=--verbose", "--diag-suppress=177")

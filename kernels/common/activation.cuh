@@ -1,9 +1,9 @@
 // The activations, in fp32. Each passes NaN on, and treats infinities as PyTorch does.
 #pragma once
 
+#include "common/activation_names.cuh"
 #include "common/element.cuh"
 
-enum { IDENTITY, RELU, RELU6, LEAKY_RELU, SILU, GELU, GELU_TANH, HARDSWISH, SIGMOID, TANH };
 constexpr int ACTIVATION = given::ACTIVATION;
 static_assert(ACTIVATION >= IDENTITY && ACTIVATION <= TANH);
 constexpr bool ACTIVATION_IS_CURVED = ACTIVATION >= SILU;

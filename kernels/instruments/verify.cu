@@ -1,6 +1,7 @@
 // Compares a range of the outputs with the reference. Where the range reaches beyond the output, it checks that the
 // guard band there still holds all ones. It has an epilogue of its own, and shares none with what it checks.
 
+#include "common/activation_names.cuh"
 #include "common/ptx.cuh"
 
 struct Findings {
@@ -15,21 +16,21 @@ struct Check {
   const float* expected;  // the sums from output number `first` on
   i64 first, begin, end;  // the last two bound the range
   i64 outputs, guard, channels;
-  int activation, residual_after;  // numbered as in common/activation.cuh; whether it comes after the activation
+  int activation, residual_after;  // the second says whether the residual follows the activation
   float negative_slope, relative, absolute;
 };
 
 // By the definitions.
 inline float activated(float x, const Check& c) {
-  if (c.activation == 1) return x < 0 ? 0 : x;
-  if (c.activation == 2) return x < 0 ? 0 : x > 6 ? 6 : x;
-  if (c.activation == 3) return x < 0 ? c.negative_slope * x : x;
-  if (c.activation == 4) return x * __frcp_rn(1 + expf(-x));
-  if (c.activation == 5) return x * normcdff(x);
-  if (c.activation == 6) return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
-  if (c.activation == 7) return x < -3 ? 0 : x > 3 ? x : x * (x + 3) * (1.f / 6);
-  if (c.activation == 8) return __frcp_rn(1 + expf(-x));
-  if (c.activation == 9) return tanhf(x);
+  if (c.activation == RELU) return x < 0 ? 0 : x;
+  if (c.activation == RELU6) return x < 0 ? 0 : x > 6 ? 6 : x;
+  if (c.activation == LEAKY_RELU) return x < 0 ? c.negative_slope * x : x;
+  if (c.activation == SILU) return x * __frcp_rn(1 + expf(-x));
+  if (c.activation == GELU) return x * normcdff(x);
+  if (c.activation == GELU_TANH) return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
+  if (c.activation == HARDSWISH) return x < -3 ? 0 : x > 3 ? x : x * (x + 3) * (1.f / 6);
+  if (c.activation == SIGMOID) return __frcp_rn(1 + expf(-x));
+  if (c.activation == TANH) return tanhf(x);
   return x;
 }
 

@@ -20,6 +20,17 @@ SIZES = {
     "sd_unet": (35, 98),
     "sd_vae_decoder": (13, 36),
     "vit_b_16": (1, 1),
+    "convnext_tiny_fused": (8, 22),
+    "darknet53_fused": (16, 52),
+    "efficientnet_b0_fused": (46, 81),
+    "hifigan_fused": (50, 74),
+    "mobilenet_v2_fused": (30, 52),
+    "r3d_18_fused": (18, 20),
+    "resnet50_fused": (27, 53),
+    "resnext50_fused": (28, 53),
+    "sd_unet_fused": (43, 98),
+    "sd_vae_decoder_fused": (17, 36),
+    "vit_b_16_fused": (1, 1),
 }
 
 

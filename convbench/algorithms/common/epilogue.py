@@ -2,10 +2,9 @@
 
 from convbench.plan.case import Case
 from convbench.plan.structs import Pointer, Struct, StructType
+from convbench.problem_values import WORDS
 
-# In the order of their numbers in the kernels.
-ACTIVATIONS = "none", "relu", "relu6", "leaky_relu", "silu", "gelu", "gelu_tanh", "hardswish", "sigmoid", "tanh"
-RESIDUALS = "none", "before", "after"
+ACTIVATIONS, RESIDUALS = tuple(WORDS["activation"]), tuple(WORDS["residual"])  # the kernels number them in this order
 ABSENT, AS_ELEMENT, AS_F32 = range(3)
 FUSED = {"activation": ACTIVATIONS, "residual": RESIDUALS}  # what a kernel supports by calling the epilogue
 

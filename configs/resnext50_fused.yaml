@@ -1,0 +1,35 @@
+# ResNeXt-50 32x4d on 224x224 images, as it runs in inference.
+# A layer has the BatchNorm, add and activation that follow it, and the name of its first occurrence.
+defaults:
+  dtype: f16
+  batch: 64
+  bias: true
+problems:
+  - {name: conv1, in_channels: 3, out_channels: 64, size: [224, 224], kernel: 7, stride: 2, padding: 3, activation: relu}
+  - {name: layer1.0.conv1, in_channels: 64, out_channels: 128, size: [56, 56], kernel: 1, activation: relu}
+  - {name: layer1.0.conv2, count: 3, in_channels: 128, out_channels: 128, size: [56, 56], kernel: 3, padding: 1, groups: 32, activation: relu}
+  - {name: layer1.0.conv3, in_channels: 128, out_channels: 256, size: [56, 56], kernel: 1}
+  - {name: layer1.0.downsample.0, in_channels: 64, out_channels: 256, size: [56, 56], kernel: 1, activation: relu, residual: before}
+  - {name: layer1.1.conv1, count: 2, in_channels: 256, out_channels: 128, size: [56, 56], kernel: 1, activation: relu}
+  - {name: layer1.1.conv3, count: 2, in_channels: 128, out_channels: 256, size: [56, 56], kernel: 1, activation: relu, residual: before}
+  - {name: layer2.0.conv1, in_channels: 256, out_channels: 256, size: [56, 56], kernel: 1, activation: relu}
+  - {name: layer2.0.conv2, in_channels: 256, out_channels: 256, size: [56, 56], kernel: 3, stride: 2, padding: 1, groups: 32, activation: relu}
+  - {name: layer2.0.conv3, in_channels: 256, out_channels: 512, size: [28, 28], kernel: 1}
+  - {name: layer2.0.downsample.0, in_channels: 256, out_channels: 512, size: [56, 56], kernel: 1, stride: 2, activation: relu, residual: before}
+  - {name: layer2.1.conv1, count: 3, in_channels: 512, out_channels: 256, size: [28, 28], kernel: 1, activation: relu}
+  - {name: layer2.1.conv2, count: 3, in_channels: 256, out_channels: 256, size: [28, 28], kernel: 3, padding: 1, groups: 32, activation: relu}
+  - {name: layer2.1.conv3, count: 3, in_channels: 256, out_channels: 512, size: [28, 28], kernel: 1, activation: relu, residual: before}
+  - {name: layer3.0.conv1, in_channels: 512, out_channels: 512, size: [28, 28], kernel: 1, activation: relu}
+  - {name: layer3.0.conv2, in_channels: 512, out_channels: 512, size: [28, 28], kernel: 3, stride: 2, padding: 1, groups: 32, activation: relu}
+  - {name: layer3.0.conv3, in_channels: 512, out_channels: 1024, size: [14, 14], kernel: 1}
+  - {name: layer3.0.downsample.0, in_channels: 512, out_channels: 1024, size: [28, 28], kernel: 1, stride: 2, activation: relu, residual: before}
+  - {name: layer3.1.conv1, count: 5, in_channels: 1024, out_channels: 512, size: [14, 14], kernel: 1, activation: relu}
+  - {name: layer3.1.conv2, count: 5, in_channels: 512, out_channels: 512, size: [14, 14], kernel: 3, padding: 1, groups: 32, activation: relu}
+  - {name: layer3.1.conv3, count: 5, in_channels: 512, out_channels: 1024, size: [14, 14], kernel: 1, activation: relu, residual: before}
+  - {name: layer4.0.conv1, in_channels: 1024, out_channels: 1024, size: [14, 14], kernel: 1, activation: relu}
+  - {name: layer4.0.conv2, in_channels: 1024, out_channels: 1024, size: [14, 14], kernel: 3, stride: 2, padding: 1, groups: 32, activation: relu}
+  - {name: layer4.0.conv3, in_channels: 1024, out_channels: 2048, size: [7, 7], kernel: 1}
+  - {name: layer4.0.downsample.0, in_channels: 1024, out_channels: 2048, size: [14, 14], kernel: 1, stride: 2, activation: relu, residual: before}
+  - {name: layer4.1.conv1, count: 2, in_channels: 2048, out_channels: 1024, size: [7, 7], kernel: 1, activation: relu}
+  - {name: layer4.1.conv2, count: 2, in_channels: 1024, out_channels: 1024, size: [7, 7], kernel: 3, padding: 1, groups: 32, activation: relu}
+  - {name: layer4.1.conv3, count: 2, in_channels: 1024, out_channels: 2048, size: [7, 7], kernel: 1, activation: relu, residual: before}
