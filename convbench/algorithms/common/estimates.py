@@ -14,6 +14,7 @@ from convbench.plan.sizes import ceil_div
 
 COEFFICIENT_FOLDER = Path(__file__).parents[1] / "coefficients"
 CYCLES_PER_US = 1750  # the unit that all coefficients in cycles are fitted in
+CLAMPS = "relu", "relu6", "leaky_relu"  # the activations that take an instruction or two
 
 Sections = dict[str, dict[str, float]]  # coefficients as a file holds them, by section and name
 
@@ -65,6 +66,15 @@ def on_trial(device_name: str, sections: Sections) -> Iterator[None]:
 def overlapped(a: float, b: float, sharpness: float = 4) -> float:
     """The time of two activities that mostly overlap: a maximum, rounded off where they are close."""
     return (a**sharpness + b**sharpness) ** (1 / sharpness)
+
+
+def epilogue_cycles(case: Case, fit: Coefficients, shuffles_terms: bool = False) -> float:
+    """What the epilogue adds to a thread's time for each of its sums."""
+    p, k = case.problem, fit.epilogue
+    cycles = (k.bias_cycles + k.shuffle_cycles * shuffles_terms) * p.bias + k.residual_cycles * (p.residual != "none")
+    if p.activation != "none":
+        cycles += k.clamp_cycles if p.activation in CLAMPS else k.curve_cycles
+    return cycles
 
 
 def grid_cycles(device: Device, blocks: int, resident: int, busy_cycles: float, latency_cycles: float) -> float:

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from convbench.algorithms.common.estimates import CYCLES_PER_US, grid_us, overlapped
+from convbench.algorithms.common.estimates import CYCLES_PER_US, epilogue_cycles, grid_us, overlapped
 from convbench.algorithms.common.gather import gather_vector
 from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.algorithms.direct import depthwise, depthwise_banded, depthwise_cover, depthwise_strip, direct, grouped
@@ -45,6 +45,7 @@ def _cover_us(s: DepthwiseShape, products: float, rows_loaded: int, trips_to_mem
     staged = prod(case.taps) * c.lanes * c.vector / c.threads
     accesses = loads * (k.load_instructions + converted) + stores * (k.store_instructions + c.vector)
     instructions = products + accesses + k.weight_instructions * staged
+    instructions += k.epilogue_instructions_per_cycle * stores * c.vector * epilogue_cycles(case, fit)
     run_bytes = c.lanes * c.vector * case.element_bytes
     apart = min(1, c.columns * case.problem.out_channels * case.element_bytes / 128)  # tiles that share no line
     lines = (loads + stores) * ceil_div(run_bytes, 128) * max(1, 32 / c.lanes * apart) + prod(case.taps) * c.vector

@@ -1,6 +1,6 @@
 """What the estimates of the Hopper kernels share."""
 
-from convbench.algorithms.common.estimates import CYCLES_PER_US, overlapped
+from convbench.algorithms.common.estimates import CYCLES_PER_US, epilogue_cycles, overlapped
 from convbench.algorithms.hopper.output import StagingBuffer
 from convbench.algorithms.hopper.packed import PackedStream
 from convbench.algorithms.hopper.repack import TmaInputs
@@ -30,6 +30,7 @@ def packed_us(s: PackedStream, busy_cycles: float, alone_cycles: float, fit: Coe
     products = block.warpgroups * block.m_repeats
     output_bytes = block.positions * s.channels * case.element_bytes
     stores = store_cycles(case, s.staging, s.channels // 2, fit)
+    stores += s.channels // 2 * epilogue_cycles(case, fit, shuffles_terms=True)
     busy = products * (k.busy_share * busy_cycles + k.busy_share_of_stores * stores)
     busy += output_bytes / 64 + s.patch_bytes / 128
     alone = block.m_repeats * (alone_cycles + stores) + k.tile_cycles

@@ -1,6 +1,6 @@
 """How long the kernels of the `tma` family take. `tma` also has a rougher count, which orders its tiles."""
 
-from convbench.algorithms.common.estimates import CYCLES_PER_US, coefficients_for, overlapped
+from convbench.algorithms.common.estimates import CYCLES_PER_US, coefficients_for, epilogue_cycles, overlapped
 from convbench.algorithms.hopper.estimates import packed_us, repack_us, store_cycles
 from convbench.algorithms.tma import tma_thin
 from convbench.algorithms.tma.gemm import Gemm, Patch
@@ -68,8 +68,10 @@ def _sm_cycles(s: Shape, per_sm: int, together: int, fit: Coefficients) -> float
     main = _main_loop_cycles(s, per_sm, together, k)
     if c.split_k > 1:
         epilogue = k.reduce_cycles_per_output * s.positions * c.channels
+        epilogue += k.gathered_residual_cycles * s.sums / c.split_k * bool(s.gemm.case.residual_pitch)
     else:
         epilogue = k.tile_cycles + s.sums * k.stage_cycles_per_sum + store_cycles(s.gemm.case, s.staging, s.sums, fit)
+    epilogue += s.sums / c.split_k * epilogue_cycles(s.gemm.case, fit, shuffles_terms=bool(c.pixels_on_m))
     restarts = per_sm / s.rounds * k.restart_cycles if c.rounds else 0
     if (in_flight := c.consumers * together) == 1:
         return per_sm * (main + epilogue) + restarts
