@@ -264,7 +264,10 @@ class Problem:
                 read["bias"] = bias
             if self.residual != "none":
                 read["residual"] = y
-        return tuple(Operand(role, self.dtype, shape, role in written) for role, shape in (read | written).items())
+        return tuple(
+            Operand(role, "f32" if role == "dbias" else self.dtype, shape, role in written)
+            for role, shape in (read | written).items()
+        )
 
     @property
     def element_bytes(self) -> int:
@@ -309,9 +312,15 @@ class Problem:
         return (self.y_shape, self.x_shape) if self.transposed else (self.x_shape, self.y_shape)
 
     @property
-    def _scatters(self) -> bool:
-        """Whether the result is the tensor that the filter slides over."""
-        return self.direction == ("forward" if self.transposed else "dgrad")
+    def operation(self) -> str:
+        """What a kernel has to do. A transposed layer is a plain one with x and y changing places.
+
+        `gather` gives a position for each window, `scatter` the tensor that the filter slides over, and `wgrad` the
+        gradient of the filter.
+        """
+        if self.direction == "wgrad":
+            return "wgrad"
+        return "scatter" if self.direction == ("forward" if self.transposed else "dgrad") else "gather"
 
     @cached_property
     def depth(self) -> int:
@@ -319,7 +328,7 @@ class Problem:
         *windows, channels = self._sides[1]
         if self.direction == "wgrad":
             return prod(windows)
-        if self._scatters:  # of an axis's taps, one in every stride / gcd(stride, dilation) lands on a given element
+        if self.operation == "scatter":  # of an axis's taps, one in every stride / gcd(stride, dilation) lands on a given element
             axes = zip(self.kernel, self.stride, self.dilation, strict=True)
             landing = (ceil(taps / (step // gcd(step, gap))) for taps, step, gap in axes)
             return channels // self.groups * prod(landing)
@@ -334,7 +343,7 @@ class Problem:
     def traffic_bytes(self) -> int:
         """The fewest bytes to move: each operand once, less the input that a stride steps over."""
         every_operand = sum(operand.elements * operand.element_bytes for operand in self.operands)
-        if self._scatters:  # what the stride steps over is written all the same
+        if self.operation == "scatter":  # what the stride steps over is written all the same
             return every_operand
         if self.transposed and self.direction == "wgrad" and self.bias:  # dbias sums all of dy
             return every_operand
