@@ -40,6 +40,13 @@ inline float expected_at(i64 i, const Check& c) {
   return c.residual_after ? activated(sum, c) + residual : activated(sum + residual, c);
 }
 
+// A weight gradient of very many pixels can outgrow f16. An infinity stands for any sum that rounds to it.
+inline float error_of(float found, float expected) {
+  constexpr float F16_OVERFLOW = 65520;
+  if (DTYPE == F16 && isinf(found)) found = copysignf(fmaxf(F16_OVERFLOW, fabsf(expected)), found);
+  return fabsf(found - expected);
+}
+
 extern "C" __global__ void verify(const Element* y, Findings* findings, const Check c) {
   await_previous_kernel();
   const float infinity = __uint_as_float(0x7f800000);
@@ -52,7 +59,7 @@ extern "C" __global__ void verify(const Element* y, Findings* findings, const Ch
     if (i >= 0 && i < c.outputs) {
       const float expected = expected_at(i, c);
       if (i == c.first) findings->expected = expected;
-      share = fminf(infinity, __fdividef(fabsf(found[0] - expected), c.relative * fabsf(expected) + c.absolute));
+      share = fminf(infinity, __fdividef(error_of(found[0], expected), c.relative * fabsf(expected) + c.absolute));
     }
     worst = fmaxf(worst, share);
     if (share > 1) last_wrong = i + c.guard + 1;

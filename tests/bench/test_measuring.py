@@ -1,23 +1,20 @@
-"""The rules of measuring that need no GPU: error bounds, sampled outputs, pruning, and the choice of finalists."""
+"""The rules of measuring that need no GPU: error bounds, trials, pruning, and the choice of finalists."""
 
-import random
 from dataclasses import replace
-from math import prod
 
 import numpy as np
 import pytest
-from draws import draw_problem
-from numpy_conv import DTYPES, convolve, integer_sample
+from numpy_conv import DTYPES, convolve
 
 from convbench import Problem
 from convbench.algorithms import ALGORITHMS, ranked
+from convbench.bench.baseline.catalogue import sequel_of
 from convbench.bench.baseline.library import cudnn
+from convbench.bench.baseline.plans import fusions_of
 from convbench.bench.baseline.trial import shrunk
 from convbench.bench.buffers import needed_bytes, set_count
 from convbench.bench.job import Label
 from convbench.bench.reference.bounds import bound
-from convbench.bench.reference.expected import sampled_outputs
-from convbench.bench.reference.slabs import slabs
 from convbench.bench.shortlist import shortlist
 from convbench.bench.timing.race import Contender, finalists, worth_screening
 from convbench.bench.timing.timer import Timing
@@ -42,13 +39,6 @@ def test_the_bound_passes_rounding_and_fails_one_dropped_product(dtype, channels
     assert passes(expected)
     w[:, -1, -1, -1] = 0
     assert not passes(convolve(problem, x, w))
-
-
-def test_cudnn_is_checked_at_the_corners_and_where_offsets_overflow():
-    problem = Problem(batch=50000, in_channels=8, out_channels=32, size=[3840], kernel=1)
-    count = prod(problem.y_shape)
-    assert {0, 31, count - 32, count - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32} <= set(sampled_outputs(problem))
-    assert sampled_outputs(Problem(in_channels=1, out_channels=1, size=[2], kernel=1)) == [0, 1]
 
 
 def test_cold_buffer_sets_total_more_than_twice_the_l2():
@@ -78,34 +68,27 @@ def test_a_timing_is_the_median_and_not_the_lucky_minimum():
     assert Timing.of([1, 9, 10, 11, 50]) == (10, 0.2)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_slabs_cover_the_output_and_compute_the_same(seed):
-    rng = random.Random(seed)
-    problem = replace(draw_problem(rng, "tma_thin"), bias=False)
-    sample, y = integer_sample(problem), np.full(prod(problem.y_shape), np.nan)
-    for slab in slabs(problem, (sample.x.size + y.size) // rng.choice((1, 3, 20))):
-        in_window, in_x = slab.overlap(problem)
-        window = np.zeros(slab.problem.x_shape)
-        window[in_window] = sample.x[in_x]
-        y[slab.outputs] = convolve(slab.problem, window, sample.w).ravel()
-    assert np.array_equal(y, convolve(problem, sample.x, sample.w).ravel())
-
-
-@pytest.mark.parametrize(("inputs", "outputs"), [(256, 128), (16, 560), (560, 16)])
-def test_what_fills_half_the_memory_can_be_measured(inputs, outputs):
-    problem = Problem(in_channels=inputs, out_channels=outputs, size=[16, 1080, 1920], kernel=3, padding=1)
-    assert 25e9 < problem.traffic_bytes < 40e9
-    assert needed_bytes(problem, H100, "cold") < 45e9
-    slab = slabs(problem)[0].problem
-    assert 4 * (prod(slab.x_shape) + prod(slab.y_shape)) <= 2 << 30
-
-
 def test_a_trial_is_smaller_and_keeps_the_channels_and_the_filter():
     video = Problem(in_channels=256, out_channels=64, size=[3, 1080, 1920], kernel=3, padding=1)
     assert shrunk(video, 70) == replace(video, size=(3, 135, 240))
     assert shrunk(LAYER, 10) == replace(LAYER, batch=4)
     assert shrunk(LAYER, 0) == LAYER
     assert min(shrunk(LAYER, 1e9).out_size) >= 16
+
+
+@pytest.mark.parametrize("direction", ["forward", "dgrad", "wgrad"])
+def test_the_trial_of_a_transposed_layer_has_fewer_inputs(direction):
+    shape = {"in_channels": 64, "out_channels": 32, "kernel": 16, "stride": 8, "padding": 4, "transposed": True}
+    layer = Problem(direction=direction, size=[4096], **shape)
+    assert shrunk(layer, 8) == replace(layer, size=(512,))
+    assert shrunk(layer, 1e9) == replace(layer, size=(16,))
+
+
+def test_cudnns_time_includes_a_bias_or_its_gradient_where_the_problem_has_one():
+    problems = [replace(LAYER, bias=True, direction=direction) for direction in ("forward", "dgrad", "wgrad")]
+    assert [sequel_of(problem) for problem in problems] == [" then elementwise", "", " then bias gradient"]
+    assert [fusions_of(problem) for problem in problems] == [["fused"], [], []]
+    assert not any(sequel_of(replace(problem, bias=False)) for problem in problems)
 
 
 def test_a_slow_kernel_is_screened_only_as_far_as_it_may_win():

@@ -100,6 +100,40 @@ def test_an_epilogue_is_validated_and_timed_beside_cudnn(measure, activation, re
     assert rows[0].error <= 1
 
 
+STRIDED = Problem(batch=4, in_channels=32, out_channels=64, size=[17, 20], kernel=3, stride=2, padding=1, bias=True)
+UPSAMPLER = replace(STRIDED, transposed=True, output_padding=1)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        replace(STRIDED, direction="dgrad"),
+        replace(STRIDED, direction="wgrad", dtype="bf16"),
+        replace(UPSAMPLER, activation="relu", residual="before"),
+        replace(UPSAMPLER, direction="dgrad", dtype="tf32"),
+        replace(UPSAMPLER, direction="wgrad", dtype="f32"),
+    ],
+    ids=lambda problem: problem.summary,
+)
+def test_each_direction_is_validated_against_cudnn_and_timed_beside_it(measure, problem):
+    rows = measure(problem, algorithms=("direct",))
+    assert not any(row.status.failed for row in rows)
+    assert rows[0].error <= 1
+    assert not rows[0].note  # cuDNN in fp32 and the fp64 sums agree
+    (baseline,) = (row for row in rows if row.algorithm == "cudnn" and row.status == "ok")
+    assert baseline.config.endswith(" then bias gradient") == (problem.direction == "wgrad")
+    assert rows[0].speedup == pytest.approx(baseline.time_us / rows[0].time_us)
+
+
+def test_a_layer_that_cudnn_cannot_express_is_still_validated_and_timed(measure):
+    problem = replace(UPSAMPLER, stride=1, dilation=3, padding=0, padding_end=0, output_padding=2)
+    rows = measure(problem, algorithms=("direct",))
+    assert not any(row.status.failed for row in rows)
+    assert (rows[0].rank, rows[0].speedup) == (1, None)
+    assert "fp64" in rows[0].note
+    assert "cuDNN has none" in rows[-1].note
+
+
 def test_cudnns_best_plans_are_remembered(measure):
     before = set(measure.cache.glob("cudnn/*"))
     problem = replace(LINE, dtype="f16")
@@ -143,29 +177,39 @@ def test_run_checks_and_times_one_candidate():
     assert " us, floor " in result.stdout
 
 
-def test_a_problem_in_many_slabs_is_checked_in_each_whether_it_is_kept_or_not(monkeypatch):
-    import cupy as cp
-
+@pytest.mark.parametrize(
+    ("direction", "transposed"), [("forward", False), ("dgrad", False), ("wgrad", False), ("wgrad", True)]
+)
+def test_all_that_is_written_is_checked_slab_by_slab_or_in_fp64(monkeypatch, direction, transposed):
     from convbench.bench.buffers import Buffers
     from convbench.bench.reference import expected
-    from convbench.bench.reference.slabs import slabs
+    from convbench.bench.reference.slabs import parts
     from convbench.bench.reference.validation import Validator
 
-    problem = Problem(batch=2, in_channels=16, out_channels=24, size=[5, 21, 12], kernel=3, padding=2, bias=True)
+    shape = {"batch": 2, "in_channels": 16, "out_channels": 24, "size": [5, 21, 12], "kernel": 3, "padding": 2}
+    problem = Problem(direction=direction, transposed=transposed, stride=[1, 2, 1], bias=True, **shape)
     case = Case(problem, describe(0))
     launcher = Launcher(select(problem).candidate.plan(case), 0)
-    monkeypatch.setattr(expected, "slabs", lambda whole: slabs(whole, 9000))
-    for free_bytes in (0, 1 << 40):
+    monkeypatch.setattr(expected, "parts", lambda whole: parts(whole, 30000))
+    for free_bytes, plans_tried in ((0, 2), (1 << 40, 2), (1 << 40, 0)):  # parts computed anew, kept, and in fp64
         monkeypatch.setattr(expected, "free_bytes", lambda free_bytes=free_bytes: free_bytes)
+        monkeypatch.setattr(expected, "PLANS_TRIED", plans_tried)
         buffers = Buffers(case, "warm", launcher.workspace_bytes)
-        validator, y = Validator(case, buffers, lambda _: None, ()), buffers.operands["y"].first
-        assert not validator.check(launcher.run).fault
-        assert not validator.note
-        for wrong in (0, y.size // 2, y.size - 1):
+        validator = Validator(case, buffers, lambda _: None, ())
 
-            def spoilt(addresses, stream, y=y, wrong=wrong):
+        def fault_if(array, index, validator=validator):
+            def spoilt(addresses, stream):
                 launcher.run(addresses, stream)
-                y[wrong] += cp.float16(4)
+                array[index] = 1000
 
-            place = ", ".join(map(str, np.unravel_index(wrong, problem.y_shape)))
-            assert validator.check(spoilt).fault.startswith(f"y[{place}]")
+            return validator.check(spoilt).fault
+
+        assert not validator.check(launcher.run).fault
+        assert bool(validator.note) == (plans_tried == 0)
+        for role, _, extents, _ in (operand for operand in problem.operands if operand.written):
+            copies = buffers.operands[role]
+            for index in (0, copies.first.size // 2, copies.first.size - 1):
+                place = ", ".join(map(str, np.unravel_index(index, extents)))
+                assert fault_if(copies.first, index).startswith(f"{role}[{place}] is 1000, not ")
+            assert fault_if(copies.guarded, 0) == f"it writes before the start of {role}"
+            assert fault_if(copies.guarded, -1) == f"it writes past the end of {role}"

@@ -1,47 +1,68 @@
 """The launches of the kernels in kernels/instruments/."""
 
 from convbench.algorithms.common.epilogue import ACTIVATIONS, epilogue_argument, epilogue_parameters, pointer_if_any
+from convbench.algorithms.instruments.sides import Sides
 from convbench.device import Device
 from convbench.plan.case import Case
-from convbench.plan.launch import Binary, Launch, Plan, W, X, Y
+from convbench.plan.launch import Binary, Launch, Plan, Y
 from convbench.plan.sizes import ceil_div
 from convbench.plan.structs import Pointer, StructType
+from convbench.problem import Axes
 
 THREADS = 256
+REFERENCE_THREADS = 512
+THREADS_PER_SM = 2048
+REFERENCE_OPERATIONS = "gather", "scatter", "wgrad", "dbias"  # as reference.cu numbers them
 
-Shape = StructType("instruments/reference.cu", "Shape")
+Layer = StructType("instruments/reference.cu", "Layer")
+Outputs = StructType("instruments/reference.cu", "Outputs")
 Check = StructType("instruments/verify.cu", "Check")
 Findings = StructType("instruments/verify.cu", "Findings")
 Extents = StructType("instruments/elementwise.cu", "Extents")
 Watch = StructType("instruments/idle.cu", "Watch")
 
 
-def reference_plan(case: Case, first: int, count: int) -> Plan:
-    """Beside x and w it takes `indices`, `claimed` and `result`."""
-    p = case.problem
-    shape = Shape(
-        first=first,
-        count=count,
-        in_channels=p.in_channels,
-        out_channels=p.out_channels,
+def reference_plan(case: Case, first: int, count: int, role: str = "y") -> Plan:
+    """For outputs of the operand `role`. Beside the operands it takes `indices`, `claimed` and `result`."""
+    p, sides = case.problem, Sides.of(case.problem)
+    image, windows = sides.image, sides.windows
+    if role == "dbias" and p.transposed:  # the kernel sums `windows`, which must be dy
+        image, windows = windows, image
+
+    def axes(values: Axes, unit: int) -> Axes:
+        return (unit,) * (3 - p.rank) + values
+
+    layer = Layer(
+        image=Pointer(image.role),
+        filter=Pointer(sides.filter.role),
+        windows=Pointer(windows.role),
+        batch=p.batch,
+        image_channels=image.shape[-1],
+        window_channels=windows.shape[-1],
         groups=p.groups,
-        size=case.size,
-        out=case.out,
-        taps=case.taps,
-        stride=case.stride,
-        padding=case.padding,
-        dilation=case.dilation,
+        size=axes(image.shape[1:-1], 1),
+        out=axes(windows.shape[1:-1], 1),
+        taps=axes(p.kernel, 1),
+        stride=axes(p.stride, 1),
+        padding=axes(p.padding, 0),
+        dilation=axes(p.dilation, 1),
     )
-    threads = THREADS if count > THREADS * case.device.sms else 32  # a few samples are spread over many SMs
-    binary = Binary.of(Shape.source, case.device.arch, p.dtype)
-    arguments = X, W, Pointer("indices"), Pointer("claimed"), Pointer("result"), shape
-    return Plan((Launch(binary, ceil_div(count, threads), threads, 0, arguments),))
+    splits = 1
+    while splits < REFERENCE_THREADS and count * splits < THREADS_PER_SM * case.device.sms:
+        splits *= 2
+    pointers = {name: Pointer(name) for name in ("indices", "claimed", "result")}
+    outputs = Outputs(first=first, count=count, splits=splits, **pointers)
+    operation = REFERENCE_OPERATIONS.index("dbias" if role == "dbias" else p.operation)
+    binary = Binary.of(Layer.source, case.device.arch, p.dtype, OPERATION=operation, THREADS=REFERENCE_THREADS)
+    blocks, shared_bytes = ceil_div(count * splits, REFERENCE_THREADS), 8 * REFERENCE_THREADS
+    return Plan((Launch(binary, blocks, REFERENCE_THREADS, shared_bytes, (layer, outputs)),))
 
 
-def verify_plan(case: Case, outputs: range, guard: int, relative: float, absolute: float) -> Plan:
+def verify_plan(case: Case, outputs: range, guard: int, relative: float, absolute: float, role: str = "y") -> Plan:
     """Beside the operands it takes `expected` and `findings`. The first and the last range check a guard band too."""
     p = case.problem
-    all_outputs = p.pixels * p.out_channels
+    [operand] = (each for each in p.operands if each.role == role)
+    all_outputs = operand.elements
     begin = outputs.start or -guard
     end = outputs.stop + (guard if outputs.stop == all_outputs else 0)
     check = Check(
@@ -53,7 +74,7 @@ def verify_plan(case: Case, outputs: range, guard: int, relative: float, absolut
         end=end,
         outputs=all_outputs,
         guard=guard,
-        channels=p.out_channels,
+        channels=operand.shape[-1],
         activation=ACTIVATIONS.index(p.activation),
         residual_after=p.residual == "after",
         negative_slope=case.extras.negative_slope,
@@ -61,8 +82,8 @@ def verify_plan(case: Case, outputs: range, guard: int, relative: float, absolut
         absolute=absolute,
     )
     blocks = min(8 * case.device.sms, ceil_div(end - begin, THREADS))
-    binary = Binary.of(Check.source, case.device.arch, p.dtype)
-    return Plan((Launch(binary, blocks, THREADS, 0, (Y, Pointer("findings"), check)),))
+    binary = Binary.of(Check.source, case.device.arch, operand.dtype)
+    return Plan((Launch(binary, blocks, THREADS, 0, (Pointer(role), Pointer("findings"), check)),))
 
 
 def elementwise_plan(case: Case) -> Plan:
@@ -70,7 +91,7 @@ def elementwise_plan(case: Case) -> Plan:
     p = case.problem
     vector = case.y_vector(p.out_channels)
     runs = p.out_channels // vector
-    pixels = 4 if p.pixels * runs > 4 * 2048 * case.device.sms else 1  # of a thread, where that still fills the GPU
+    pixels = 4 if p.pixels * runs > 4 * THREADS_PER_SM * case.device.sms else 1  # of a thread, if that fills the GPU
     parameters = {"THREADS": THREADS, "PIXELS": pixels, "Y_VECTOR": vector, **epilogue_parameters(case)}
     binary = Binary.of(Extents.source, case.device.arch, p.dtype, **parameters)
     arguments = Y, epilogue_argument(case), Extents(pixels=p.pixels, runs=runs)

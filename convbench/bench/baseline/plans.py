@@ -7,6 +7,7 @@ from typing import Any
 
 import cupy as cp
 
+from convbench.algorithms.instruments.sides import Sides
 from convbench.bench.baseline.library import cudnn
 from convbench.cuda.launcher import Addresses, Run
 from convbench.plan.case import DEFAULT_SLOPE
@@ -45,7 +46,7 @@ class Fusion(StrEnum):
 
 def fusions_of(problem: Problem) -> list[Fusion]:
     """The graphs that hold the whole of its epilogue."""
-    if problem.activation not in ACTIVATIONS:
+    if problem.direction != "forward" or problem.activation not in ACTIVATIONS:
         return []
     return [Fusion.FUSED, Fusion.RESIDUAL_FIRST] if problem.residual == "before" and problem.bias else [Fusion.FUSED]
 
@@ -68,8 +69,22 @@ def _described(shape: Axes) -> dict[str, list[int]]:
     return {"dim": [outer, channels, *spatial], "stride": [outer_stride, 1, *strides]}
 
 
+def end_padding(p: Problem) -> Axes:
+    """cuDNN works out the windows from the image and its padding, and has no output padding.
+
+    Of the paddings that give the right number, this is the nearest to that at the start: more plans take an even one.
+    It is negative, which cuDNN does not take, where an output padding leaves a whole stride that no window reaches.
+    """
+    image, _, windows = (operand.shape[1:-1] for operand in Sides.of(p))
+    ends = []
+    for axis, start in enumerate(p.padding):
+        least = (windows[axis] - 1) * p.stride[axis] + p.reach[axis] - image[axis] - start
+        ends.append(min(max(start, least), least + p.stride[axis] - 1))
+    return tuple(ends)
+
+
 class CudnnPlans:
-    """What cuDNN's heuristics offer for a convolution, plain or fused. `names` has the best guess first."""
+    """What cuDNN's heuristics offer for a problem, plain or fused, less any dbias. `names` has the best guess first."""
 
     def __init__(self, p: Problem, dtype: str, fusion: Fusion, modes: Iterable[Any], shunned: Iterable[Any]) -> None:
         fp32 = cudnn.data_type.FLOAT
@@ -88,16 +103,21 @@ class CudnnPlans:
         def axes(values: Axes, unit: int) -> list[int]:
             return [unit] * (2 - p.rank) + list(values)
 
-        layout = _described(p.y_shape)
-        y = graph.conv_fprop(
-            tensor("x"),
-            tensor("w"),
-            pre_padding=axes(p.padding, 0),
-            post_padding=axes(p.padding_end, 0),
-            stride=axes(p.stride, 1),
-            dilation=axes(p.dilation, 1),
-        )
-        y.set_dim(layout["dim"]).set_stride(layout["stride"])
+        sides, padding_end = Sides.of(p), end_padding(p)
+        geometry = {
+            "pre_padding": axes(p.padding, 0),
+            "post_padding": axes(padding_end, 0),
+            "stride": axes(p.stride, 1),
+            "dilation": axes(p.dilation, 1),
+        }
+        if p.operation == "gather":
+            y = graph.conv_fprop(image=tensor(sides.image.role), weight=tensor(sides.filter.role), **geometry)
+        elif p.operation == "scatter":
+            y = graph.conv_dgrad(loss=tensor(sides.windows.role), filter=tensor(sides.filter.role), **geometry)
+        else:
+            y = graph.conv_wgrad(image=tensor(sides.image.role), loss=tensor(sides.windows.role), **geometry)
+        layout = _described(sides.result.shape)
+        y.set_dim(layout["dim"]).set_stride(layout["stride"])  # cuDNN cannot infer those of a gradient
         if fusion == Fusion.RESIDUAL_FIRST:
             y = graph.add(y, tensor("residual"))
         if fusion != Fusion.PLAIN:
@@ -108,19 +128,25 @@ class CudnnPlans:
             y = ACTIVATIONS[p.activation](graph, y)
             if p.residual == "after":
                 y = graph.add(y, tensor("residual"))
-        self._bindings.append((y.set_output(True).set_dim(layout["dim"]).set_stride(layout["stride"]), "y"))
+        y.set_output(True).set_dim(layout["dim"]).set_stride(layout["stride"])
+        self._bindings.append((y, sides.result.role))
 
-        self._indices: dict[str, int] = {}
+        self._indices = self._offered(modes, shunned) if min(padding_end) >= 0 else {}
+        self.names = list(self._indices)
+
+    def _offered(self, modes: Iterable[Any], shunned: Iterable[Any]) -> dict[str, int]:
+        """Each plan's index, by its name."""
+        graph, indices = self._graph, dict[str, int]()
         try:
             graph.validate()
             graph.build_operation_graph()
             graph.create_execution_plans(list(modes))
             graph.deselect_numeric_notes(list(shunned))
             for index in range(graph.get_execution_plan_count()):
-                self._indices.setdefault(graph.get_plan_name_at_index(index), index)
+                indices.setdefault(graph.get_plan_name_at_index(index), index)
         except REFUSALS:
             pass
-        self.names = list(self._indices)
+        return indices
 
     @classmethod
     def for_baseline(cls, problem: Problem, fusion: Fusion) -> "CudnnPlans":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import cupy as cp
 
-from convbench.bench.baseline.catalogue import THEN_ELEMENTWISE, Catalogue
+from convbench.bench.baseline.catalogue import Catalogue, sequel_of
 from convbench.bench.baseline.library import cudnn
 from convbench.bench.baseline.plans import REFUSALS, Fusion, fusions_of
 from convbench.bench.baseline.trial import shrunk
@@ -114,9 +114,9 @@ class Baseline:
 
     def _searched(self) -> dict[str, Screened]:
         plain = self._ranked(self._catalogue.names(Fusion.PLAIN))
-        if not self._problem.has_epilogue:
+        if not (sequel := sequel_of(self._problem)):
             return plain
-        separate = [name + THEN_ELEMENTWISE for name in islice(plain, FINALISTS)]
+        separate = [name + sequel for name in islice(plain, FINALISTS)]
         fused = [name for fusion in fusions_of(self._problem) for name in self._catalogue.names(fusion)]
         return self._ranked(separate + fused)
 

@@ -3,6 +3,8 @@
 from math import sqrt
 from typing import NamedTuple
 
+from convbench.algorithms.common.long_sum import MAX_TERMS
+from convbench.bench.reference.slabs import MAX_PIXELS
 from convbench.problem import Problem
 
 FP32_ULP = 2.0**-23
@@ -19,23 +21,37 @@ class Bound(NamedTuple):
     absolute: float
 
 
-def rounding_error(depth: int) -> float:
-    """Of an fp32 sum that rounds to nearest: `depth` random steps, each an ulp of a sum that is about sqrt(depth)."""
-    return 8 * FP32_ULP * (depth + 16)
+def _depth(problem: Problem, role: str) -> int:
+    return problem.pixels if role == "dbias" else problem.depth
 
 
-def bound(problem: Problem) -> Bound:
-    """A dropped product moves an output by 0.6 on average, far more than this allows at any real layer's depth."""
-    depth = problem.depth
-    absolute = rounding_error(depth)
+def rounding_error(problem: Problem, role: str = "y") -> float:
+    """Of an fp32 sum that rounds to nearest: a random step for each term, each an ulp of the running sum.
+
+    A weight gradient is taken in pieces, of which the reference's slabs are the longest. Their errors are independent.
+    """
+    depth = _depth(problem, role)
+    longest = min(depth, MAX_PIXELS) if problem.operation == "wgrad" else depth
+    return 8 * FP32_ULP * (sqrt(depth * longest) + 16)
+
+
+def bound(problem: Problem, role: str = "y") -> Bound:
+    """For the written operand `role`. Only dbias has a bound of its own.
+
+    A dropped product moves an output by 0.6 on average, far more than this allows at any real filter's depth. A dropped
+    tile of 64 pixels moves each weight's gradient by 6, and at millions of pixels this allows about 2 beside the
+    rounding of the result, or 9 for tf32.
+    """
+    depth, absolute = _depth(problem, role), rounding_error(problem, role)
     if problem.dtype != "f32":
-        # Tensor cores truncate, so their errors add up: once an instruction, which takes 8 or 16 products.
-        absolute += FP32_ULP * sqrt(depth) * depth * problem.element_bytes / 8
+        # Tensor cores truncate, so their errors add up along a running sum: once an instruction, which takes 8 or 16
+        # products. They have that sum's sign, so those of several running sums are independent.
+        absolute += FP32_ULP * sqrt(depth) * min(depth, MAX_TERMS) * problem.element_bytes / 8
     if problem.dtype == "tf32":
         absolute += 2.0**-9 * (1.5 * sqrt(depth) + 16)
-    return Bound(RELATIVE[problem.dtype], absolute * STEEPEST.get(problem.activation, 1))
+    return Bound(RELATIVE["f32" if role == "dbias" else problem.dtype], absolute * STEEPEST.get(problem.activation, 1))
 
 
-def lenient_bound(problem: Problem) -> Bound:
+def lenient_bound(problem: Problem, role: str = "y") -> Bound:
     """For cuDNN's plans, which may round far more (Winograd, FFT, partial sums in 16 bits) and still be its best."""
-    return Bound(2.0**-4, 0.2 * sqrt(problem.depth))
+    return Bound(2.0**-4, 0.2 * sqrt(_depth(problem, role)))

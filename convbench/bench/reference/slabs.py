@@ -1,78 +1,140 @@
 """A large problem cut into slabs, so that its reference needs fp32 copies of only a little at a time. Needs no GPU."""
 
-from dataclasses import replace
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from convbench.plan.sizes import dense_strides, evened
-from convbench.problem import Axes, Problem
+from convbench.algorithms.instruments.sides import Sides
+from convbench.plan.sizes import ceil_div, dense_strides, evened
+from convbench.problem import Axes, Operand, Problem
 
-MAX_ELEMENTS = 1 << 29  # of a slab's input and output together
+MAX_ELEMENTS = 1 << 29  # of a slab's image and windows together
+MAX_PIXELS = 1 << 16  # that a slab of a weight gradient sums over: a longer sum in fp32 would round too much
+
+Tensors = Mapping[str, Any]  # by role, each in its shape: NumPy's or CuPy's
 
 
 class Slab(NamedTuple):
-    """Outputs that follow each other in memory, as a problem of their own.
-
-    Its input is a window of x that starts at `corner`, with zeros where it reaches into the padding.
-    """
+    """A box of each operand, as a problem of its own. Where a box reaches beyond its tensor, it holds zeros."""
 
     problem: Problem
-    outputs: range
-    corner: Axes  # on the batch and the spatial axes
+    corners: Mapping[str, Axes]  # where each box starts on the leading axes, by role. On the others it is whole
+    surplus: int = 0  # outputs that come before those that are wanted
 
-    def overlap(self, whole: Problem) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
-        """Where the window and x meet: as a part of the window, and as a part of x."""
-        in_window, in_x = [], []
-        for start, extent, size in zip(self.corner, self.problem.x_shape, whole.x_shape, strict=False):
+    def inputs(self, tensors: Tensors, arrays: Any) -> Tensors:
+        """Its boxes of the whole problem's tensors, in fp32. `arrays` is their module."""
+        return {each.role: self._box(each, tensors[each.role], arrays) for each in Sides.of(self.problem).inputs}
+
+    def _box(self, operand: Operand, whole: Any, arrays: Any) -> Any:
+        corner = self.corners[operand.role]
+        if operand.shape == whole.shape and not any(corner):
+            return whole.astype(arrays.float32, copy=False)
+        in_box, in_whole = [], []
+        for start, extent, size in zip(corner, operand.shape, whole.shape, strict=False):
             first = max(0, start)
             stop = max(first, min(size, start + extent))
-            in_window.append(slice(first - start, stop - start))
-            in_x.append(slice(first, stop))
-        return tuple(in_window), tuple(in_x)
+            in_box.append(slice(first - start, stop - start))
+            in_whole.append(slice(first, stop))
+        box = arrays.zeros(operand.shape, arrays.float32)
+        box[tuple(in_box)] = whole[tuple(in_whole)]
+        return box
 
 
-def _part(p: Problem, extents: Axes) -> Problem:
-    """The problem of so many outputs on its leading axes. Those axes lose their padding to the window."""
-    batch, *outs = extents
-    cut = len(outs)
-    sizes = ((out - 1) * stride + reach for out, stride, reach in zip(outs, p.stride, p.reach, strict=False))
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Outputs that follow each other in memory, and the slabs whose results add up to them."""
+
+    role: str
+    first: int
+    shape: Axes
+    slabs: tuple[Slab, ...]  # all of one problem. A bias gradient has none
+
+    @property
+    def outputs(self) -> range:
+        return range(self.first, self.first + prod(self.shape))
+
+    def sums(self, compute: Callable[[Slab], Any]) -> Any:
+        """`compute` gives a slab's result, as one row."""
+        first, *others = self.slabs
+        sums = compute(first)
+        for slab in others:
+            sums += compute(slab)
+        count = len(self.outputs)
+        return sums if sums.size == count else sums[first.surplus : first.surplus + count].copy()
+
+
+def _cut_side(p: Problem) -> Operand:
+    """The tensor whose pixels are shared out among the slabs. Extents and starts are its own."""
+    sides = Sides.of(p)
+    return sides.image if p.operation == "scatter" else sides.windows
+
+
+def _slab_problem(p: Problem, extents: Axes) -> Problem:
+    """For so many pixels on the leading axes. Those axes lose their padding to the boxes."""
+    batch, *windows = extents
+    cut = len(windows)
+    if p.operation == "scatter":  # enough windows to begin a reach before the pixels, and to end after them
+        windows = [
+            1 + ceil_div(n + p.reach[axis] + p.stride[axis] - 3, p.stride[axis]) for axis, n in enumerate(windows)
+        ]
+    image = [(n - 1) * p.stride[axis] + p.reach[axis] for axis, n in enumerate(windows)]
     return replace(
         p,
         batch=batch,
-        size=(*sizes, *p.size[cut:]),
+        size=(*(windows if p.transposed else image), *p.size[cut:]),
         padding=(0,) * cut + p.padding[cut:],
         padding_end=(0,) * cut + p.padding_end[cut:],
+        output_padding=(0,) * cut + p.output_padding[cut:],
+        bias=False,
+        activation="none",
+        residual="none",
     )
 
 
-def _elements(p: Problem) -> int:
-    return prod(p.x_shape) + prod(p.y_shape)
-
-
-def _extents(p: Problem, most_elements: int) -> Axes:
+def _extents(p: Problem, most_elements: int, most_pixels: int) -> Axes:
     """Of a slab, on the fewest leading axes that must be cut: 1 on all of them but the last."""
-    for axis, length in enumerate(p.y_shape[:-1]):
-        ones = (1,) * axis
-        least = _elements(_part(p, (*ones, 1)))
-        if least <= most_elements or axis == p.rank:
-            each = _elements(_part(p, (*ones, 2))) - least if length > 1 else 1
-            return *ones, evened(length, 1 + max(0, most_elements - least) // each)
-    raise AssertionError("the last axis is always cut")
+
+    def fits(extents: Axes) -> bool:
+        slab = _slab_problem(p, extents)
+        is_short = p.operation != "wgrad" or slab.depth <= most_pixels
+        return is_short and prod(slab.x_shape) + prod(slab.y_shape) <= most_elements
+
+    ones = next(((1,) * axis for axis in range(p.rank) if fits((1,) * (axis + 1))), (1,) * p.rank)
+    length = _cut_side(p).shape[len(ones)]
+    most = bisect_left(range(1, length + 1), True, key=lambda extent: not fits((*ones, extent)))
+    return *ones, evened(length, max(1, most))
 
 
-def slabs(p: Problem, most_elements: int = MAX_ELEMENTS) -> list[Slab]:
-    """They cover the output in order, and all have one shape: the last on an axis may overlap the one before."""
-    extents = _extents(p, most_elements)
-    part, y_strides = _part(p, extents), dense_strides(p.y_shape)
-    starts = (
-        [min(start, length - extent) for start in range(0, length, extent)]
-        for extent, length in zip(extents, p.y_shape, strict=False)
-    )
+def _slab(p: Problem, own: Problem, start: Axes) -> Slab:
+    sides, (batch, *at) = Sides.of(p), start
+    windows = at
+    if p.operation == "scatter":
+        windows = [(i + p.padding[axis] - p.reach[axis] + 1) // p.stride[axis] for axis, i in enumerate(at)]
+    image = batch, *(i * p.stride[axis] - p.padding[axis] for axis, i in enumerate(windows))
+    corners = {sides.image.role: image, sides.filter.role: (), sides.windows.role: (batch, *windows)}
+    cut = _cut_side(own)
+    return Slab(own, corners, _offset(start, cut.shape) - _offset(corners[cut.role], cut.shape))
+
+
+def _offset(corner: Axes, shape: Axes) -> int:
+    return sum(index * stride for index, stride in zip(corner, dense_strides(shape), strict=False))
+
+
+def parts(p: Problem, most_elements: int = MAX_ELEMENTS, most_pixels: int = MAX_PIXELS) -> list[Part]:
+    """They cover each written operand in order. All their slabs are the same problem, so one plan computes them."""
+    extents, result = _extents(p, most_elements, most_pixels), Sides.of(p).result
+    own, lengths = _slab_problem(p, extents), _cut_side(p).shape
+    starts = [range(0, length, extent) for extent, length in zip(extents, lengths, strict=False)]
+    if p.operation == "wgrad":
+        dw = Part(result.role, 0, result.shape, tuple(_slab(p, own, start) for start in product(*starts)))
+        return [dw, Part("dbias", 0, (p.out_channels,), ())] if p.bias else [dw]
+
     found = []
-    for at in product(*starts):
-        first = sum(index * stride for index, stride in zip(at, y_strides, strict=False))
-        spatial = [index * step - before for index, step, before in zip(at[1:], p.stride, p.padding, strict=False)]
-        corner = at[0], *spatial, *(0,) * (p.rank - len(spatial))
-        found.append(Slab(part, range(first, first + prod(part.y_shape)), corner))
+    for start in product(*starts):
+        inside = (min(extent, length - i) for extent, length, i in zip(extents, lengths, start, strict=False))
+        shape = *inside, *result.shape[len(extents) :]
+        found.append(Part(result.role, _offset(start, result.shape), shape, (_slab(p, own, start),)))
     return found

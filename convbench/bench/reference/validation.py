@@ -1,4 +1,4 @@
-"""Right before fast: every output of a candidate against the expected sums."""
+"""Right before fast: all that a candidate writes, against the expected sums."""
 
 import ctypes
 from collections.abc import Container
@@ -12,9 +12,11 @@ from convbench.bench.buffers import GUARD_BYTES, NAN_BYTE, Buffers, fill_with_na
 from convbench.bench.job import Announce, Label
 from convbench.bench.reference.bounds import bound, lenient_bound
 from convbench.bench.reference.expected import Expected
+from convbench.bench.reference.slabs import Part
 from convbench.bench.timing.timer import eager_us
 from convbench.cuda.launcher import Launcher, Run
 from convbench.plan.case import Case
+from convbench.problem import Operand
 
 
 class Checked(NamedTuple):
@@ -30,16 +32,23 @@ class Validator:
         self._case, self._problem = case, case.problem
         self._buffers, self._stream = buffers, cp.cuda.get_current_stream()
         self._expected = Expected(case, buffers, announce, barred)
-        self._guard = GUARD_BYTES // case.element_bytes
+        self._written = [operand for operand in case.problem.operands if operand.written]
         self._findings_type = type(Findings.unused().packed())
         self._findings = cp.empty(ctypes.sizeof(self._findings_type), np.uint8)
         self._verifiers = {
-            (slab.outputs, leniently): Launcher(
-                verify_plan(case, slab.outputs, self._guard, *allowed), cp.cuda.Device().id, dependent=False
-            )
-            for slab in self._expected.slabs
-            for leniently, allowed in ((False, bound(case.problem)), (True, lenient_bound(case.problem)))
+            (part, leniently): self._verifier(operand, part.outputs, _guard(operand), leniently)
+            for operand in self._written
+            for part in self._parts(operand)
+            for leniently in (False, True)
         }
+
+    def _parts(self, operand: Operand) -> list[Part]:
+        return [part for part in self._expected.parts if part.role == operand.role]
+
+    def _verifier(self, operand: Operand, outputs: range, guard: int, leniently: bool) -> Launcher:
+        allowed = (lenient_bound if leniently else bound)(self._problem, operand.role)
+        plan = verify_plan(self._case, outputs, guard, *allowed, operand.role)
+        return Launcher(plan, cp.cuda.Device().id, dependent=False)
 
     @property
     def note(self) -> str:
@@ -47,34 +56,36 @@ class Validator:
 
     def check(self, run: Run, workspace_bytes: int = 0, leniently: bool = False) -> Checked:
         buffers = self._buffers
-        fill_with_nan(buffers.operands["y"].guarded)
+        for operand in self._written:
+            fill_with_nan(buffers.operands[operand.role].guarded)
         fill_with_nan(buffers.workspace)
         time_us = eager_us(run, buffers.sets[0])
-        error, fault = self._compare(leniently)
+        errors, faults = zip(*(self._compare(operand, leniently) for operand in self._written), strict=True)
+        fault = "; ".join(filter(None, faults))
         if workspace_bytes and np.any(buffers.workspace[workspace_bytes:][:GUARD_BYTES].get() != NAN_BYTE):
             fault = "it writes past the end of its workspace"
-        return Checked(error, fault, time_us)
+        return Checked(max(errors), fault, time_us)
 
-    def _compare(self, leniently: bool) -> tuple[float, str]:
+    def _compare(self, operand: Operand, leniently: bool) -> tuple[float, str]:
         """The worst error, and the fault if there is one."""
-        expected = self._expected
+        expected, parts = self._expected, self._parts(operand)
         self._findings.data.memset_async(0, self._findings.nbytes)
-        for slab in expected.slabs:
-            self._verify(self._verifiers[slab.outputs, leniently], expected.sums(slab))
+        for part in parts:
+            self._verify(self._verifiers[part, leniently], expected.sums(part))
         findings = self._read_findings()
         error = float(np.uint32(findings.worst).view(np.float32))
         if not findings.last_wrong:
             return error, ""
 
-        index = findings.last_wrong - 1 - self._guard
-        holder = next((slab for slab in expected.slabs if index in slab.outputs), None)
+        index = findings.last_wrong - 1 - _guard(operand)
+        holder = next((part for part in parts if index in part.outputs), None)
         if holder is None:
-            return error, f"it writes {'before the start' if index < 0 else 'past the end'} of the output"
-        sums, in_slab = expected.sums(holder), index - holder.outputs.start
-        if not expected.note and not expected.holds(holder, sums, [in_slab]):
+            return error, f"it writes {'before the start' if index < 0 else 'past the end'} of {operand.role}"
+        sums, in_part = expected.sums(holder), index - holder.first
+        if not expected.note and not expected.holds(holder, sums, [in_part]):
             expected.distrust_cudnn()
-            return self._compare(leniently)
-        return error, self._describe(index, sums[in_slab:])
+            return self._compare(operand, leniently)
+        return error, self._describe(operand, index, sums[in_part:])
 
     def _verify(self, verifier: Launcher, sums: Any) -> None:
         own = {"expected": sums.data.ptr, "findings": self._findings.data.ptr}
@@ -83,9 +94,13 @@ class Validator:
     def _read_findings(self) -> Any:
         return self._findings_type.from_buffer_copy(self._findings.get())
 
-    def _describe(self, index: int, sums_from_there: Any) -> str:
-        one = verify_plan(self._case, range(index, index + 1), 0, *bound(self._problem))
-        self._verify(Launcher(one, cp.cuda.Device().id, dependent=False), sums_from_there)
-        place = ", ".join(map(str, np.unravel_index(index, self._problem.y_shape)))
-        found = float(self._buffers.operands["y"].first[index : index + 1].get()[0])
-        return f"y[{place}] is {found:.6g}, not {self._read_findings().expected:.6g}"
+    def _describe(self, operand: Operand, index: int, sums_from_there: Any) -> str:
+        self._verify(self._verifier(operand, range(index, index + 1), 0, leniently=False), sums_from_there)
+        place = ", ".join(map(str, np.unravel_index(index, operand.shape)))
+        found = float(self._buffers.operands[operand.role].first[index : index + 1].get()[0])
+        return f"{operand.role}[{place}] is {found:.6g}, not {self._read_findings().expected:.6g}"
+
+
+def _guard(operand: Operand) -> int:
+    """The elements of a guard band."""
+    return GUARD_BYTES // operand.element_bytes
