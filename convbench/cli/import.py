@@ -50,7 +50,7 @@ def _shapes(ctx: click.Context, parameter: click.Parameter, values: tuple[str, .
     callback=only_value,
     help="Use this in place of the source's dtype.",
 )
-@click.option("--bare", is_flag=True, help="Leave out the normalisation, Add and activation after an ONNX Conv.")
+@click.option("--bare", is_flag=True, help="Leave out the normalisation, Add and activation after an ONNX layer.")
 def command(
     source: Path,
     output: Path | None,
@@ -76,7 +76,7 @@ def command(
     for line in imported.skipped_lines():
         note(line)
     if not imported.problems:
-        raise InputError(f"{source}: holds no forward convolution that can be imported")
+        raise InputError(f"{source}: holds no convolution that can be imported")
     text = sweep_yaml(imported.problems)
     if not output:
         click.echo(text, nl=False)

@@ -18,20 +18,29 @@ def run(*arguments):
 
 
 def test_the_command_writes_a_sweep_file_and_lists_the_rest_on_stderr(log, tmp_path):
-    log.write_text(f"{MIOPEN}\n{MIOPEN} -F 2\n{CUTLASS}\n{MIOPEN} -F 4\n")
+    log.write_text(f"{MIOPEN}\n# {MIOPEN} -F 2\n{CUTLASS}\n# {MIOPEN} -F 4\n")
     result = run(log, "-o", tmp_path / "sweep.yaml", "--dtype", "bf16")
     assert (result.exit_code, result.stdout) == (0, "")
-    assert "skipped 2 (backward only): line 2, line 4" in result.stderr
+    assert "skipped 2 (commented out): line 2, line 4" in result.stderr
     (problem,) = read_sweep(tmp_path / "sweep.yaml")
     assert (problem, problem.count, problem.name) == (layer(dtype="bf16"), 2, problem.summary)
     assert run(log, "--dtype", "bf16").stdout == (tmp_path / "sweep.yaml").read_text()
+
+
+def test_a_training_log_gives_a_sweep_file_of_every_direction(log, tmp_path):
+    log.write_text("".join(f"{MIOPEN} -m trans -F {bit}\n" for bit in (1, 2, 4, 4)))
+    assert run(log, "-o", tmp_path / "sweep.yaml", "--dtype", "bf16").stderr == "imported 4 (3 distinct), skipped 0\n"
+    assert [(each, each.count) for each in read_sweep(tmp_path / "sweep.yaml")] == [
+        (layer(dtype="bf16", transposed=True, direction=direction), count)
+        for direction, count in {"forward": 1, "dgrad": 1, "wgrad": 2}.items()
+    ]
 
 
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
         ("nothing here", [], "holds no MIOpenDriver"),
-        (f"{MIOPEN} -m trans", [], "holds no forward convolution"),
+        (f"{MIOPEN} -g 5", [], "holds no convolution"),
         (MIOPEN, ["--batch", "4"], "for ONNX models"),
         (MIOPEN, ["--shape", "1x3"], "expected INPUT=EXTENTS"),
         (MIOPEN, ["-o", "log.txt"], "would overwrite an input"),

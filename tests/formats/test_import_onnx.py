@@ -66,6 +66,65 @@ def test_a_problem_computes_what_the_reference_evaluator_does(read, attributes, 
     np.testing.assert_array_equal(convolve(problem, x, w), ReferenceEvaluator(source).run(None, {"x": x, "w": w})[0])
 
 
+def convolve_transposed(problem, x, w):
+    axes = zip(problem.out_size, problem.padding, problem.padding_end, strict=True)
+    y = np.zeros((problem.batch, problem.out_channels, *map(sum, axes)))
+    for c, k, *tap in np.ndindex(w.shape):
+        axes = zip(tap, problem.dilation, problem.stride, problem.size, strict=True)
+        window = (slice(t * gap, t * gap + extent * step, step) for t, gap, step, extent in axes)
+        group = c // (problem.in_channels // problem.groups)
+        y[:, group * w.shape[1] + k, *window] += w[c, k, *tap] * x[:, c]
+    return y[:, :, *(slice(start, start + out) for start, out in zip(problem.padding, problem.out_size, strict=True))]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "x_shape", "w_shape"),
+    [
+        ("<pads = [0, 1, 2, 3], strides = [2, 3], output_padding = [1, 2]>", [2, 4, 5, 6], [4, 3, 3, 2]),
+        ('<auto_pad = "SAME_UPPER", strides = [2, 2]>', [1, 2, 5, 6], [2, 3, 3, 4]),
+        ('<auto_pad = "SAME_LOWER", strides = [2, 2]>', [1, 2, 5, 6], [2, 3, 3, 4]),
+        ('<auto_pad = "SAME_UPPER", strides = [2], output_padding = [1]>', [1, 2, 5], [2, 3, 4]),
+        ('<auto_pad = "SAME_UPPER", strides = [3], output_shape = [13]>', [1, 2, 5], [2, 3, 4]),
+        ('<auto_pad = "SAME_LOWER", strides = [3], output_shape = [13]>', [1, 2, 5], [2, 3, 4]),
+        ("<strides = [3, 2], output_shape = [10, 8]>", [1, 1, 3, 3], [1, 2, 3, 3]),
+        ("<strides = [3, 2], output_shape = [10, 8], output_padding = [1, 1]>", [1, 1, 3, 3], [1, 2, 3, 3]),
+        ('<auto_pad = "VALID", group = 2>', [1, 2, 5, 6], [2, 1, 3, 3]),
+        ("<pads = [1, 0, 2, 0, 1, 1], dilations = [1, 2, 1]>", [1, 2, 4, 3, 5], [2, 2, 2, 3, 1]),
+    ],
+)
+def test_a_transposed_problem_computes_what_the_reference_evaluator_does(read, attributes, x_shape, w_shape):
+    source = model(f"y = ConvTranspose {attributes} (x, w)", f"float{x_shape}", f"float{w_shape}")
+    (problem,) = read(source).problems
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-4, 5, shape).astype(np.float32) for shape in (x_shape, w_shape))
+    [expected] = ReferenceEvaluator(source).run(None, {"x": x, "w": w})
+    np.testing.assert_array_equal(convolve_transposed(problem, x, w), expected)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "fields"),
+    [
+        ("<group = 2>", {"out_channels": 6, "groups": 2, "out_size": (11, 12)}),
+        ("<output_shape = [10, 9], pads = [5, 5, 5, 5]>", {"padding": (1, 2), "padding_end": (0, 1)}),
+        ("<output_shape = [2, 3, 10, 9]>", {"out_size": (10, 9)}),
+        ('<auto_pad = "SAME_UPPER", strides = [4, 2]>', {"out_size": (35, 20), "output_padding": (0, 0)}),
+    ],
+)
+def test_transposed_layers_that_the_reference_evaluator_does_not_take(read, attributes, fields):
+    (problem,) = read(model(f"y = ConvTranspose {attributes} (x, w)", w="float[4,3,3,3]")).problems
+    assert {name: getattr(problem, name) for name in fields} == fields
+
+
+@pytest.mark.parametrize(("bare", "variant"), [(False, "transposed relu residual_before"), (True, "transposed")])
+def test_a_transposed_layer_takes_in_what_follows_it(read, bare, variant):
+    body = (
+        "c = ConvTranspose <strides = [2, 2]> (x, w)  n = BatchNormalization(c, k, k, k, k)  a = Add(n, r)  y = Relu(a)"
+    )
+    source = model(body, w="float[4,3,2,2]", more=", float[3] k, float[2,3,18,20] r")
+    (problem,) = read(source, bare=bare).problems
+    assert (problem.name, problem.variant, problem.bias) == ("c", variant, not bare)
+
+
 @pytest.mark.parametrize(("element", "dtype"), [("float", "f32"), ("float16", "f16"), ("bfloat16", "bf16")])
 def test_dtype_bias_and_repeats(read, element, dtype):
     body = "first = Conv <pads = [1, 1, 1, 1]> (x, w, b)  y = Conv <pads = [1, 1, 1, 1]> (first, w, b)"
@@ -76,7 +135,13 @@ def test_dtype_bias_and_repeats(read, element, dtype):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("y = ConvTranspose(x, w)", "transposed"),
+        ("y = ConvTranspose(x, w)", "the input [2, 4, 9, 10] does not fit the weight [6, 4, 3, 3] in 1 groups"),
+        ("y = ConvTranspose <output_shape = [9]> (kept, w)", "output_shape [9] is not of 2 axes"),
+        (
+            "y = ConvTranspose <output_shape = [9, 12]> (kept, w)",
+            "output_shape [9, 12] does not fit the input: "
+            "output_padding: must be under the stride (1) or the dilation (1) of axis 1, got 2",
+        ),
         ("a = QuantizeLinear(x, s)  b = QuantizeLinear(w, s)  y = ConvInteger(a, b)", "8-bit"),
         ("a = QuantizeLinear(x, s)  b = DequantizeLinear(a, s)  y = Conv(b, b)", "8-bit"),
         ("a = Cast <to = 11> (x)  y = Conv(a, a)", "double data"),

@@ -6,6 +6,10 @@ from logs import CUTLASS, LOGGED, MIOPEN, RESULT, RESULTS_CSV, layer
 
 from convbench.formats.importers.command_lines import import_command_lines
 
+DGRAD_RESULT = (
+    RESULT.replace("fprop", "dgrad").replace("Activation=f16", "Activation=f32").replace("put=f32", "put=f16")
+)
+
 
 @pytest.fixture
 def log(tmp_path):
@@ -25,7 +29,7 @@ def read(log):
     ("text", "expected"),
     [
         (
-            "MIOpenDriver conv",
+            "MIOpenDriver conv -F 1",
             [layer(dtype="f32", batch=100, in_channels=3, out_channels=32, size=(32, 32), padding=0)],
         ),
         (
@@ -37,11 +41,11 @@ def read(log):
             f"{MIOPEN} -_ 3 '-!' 8 -@ 1 -# 2 -$ 0 -^ 1",
             [layer(size=(8, 56, 56), kernel=(1, 3, 3), stride=(2, 1, 1), padding=(0, 1, 1))],
         ),
-        (f"{MIOPEN} --group_count 4 --bias 1 -F 3 --in_layout NHWC --pad_val 0 -S -1", [layer(groups=4, bias=True)]),
+        (f"{MIOPEN} --group_count 4 --bias 1 --in_layout NHWC --pad_val 0 -S -1", [layer(groups=4, bias=True)]),
         (f"{MIOPEN} -z valid", [layer(padding=0)]),
         (f"{MIOPEN} -z same -y 4 -x 5", [layer(kernel=(4, 5), padding=(1, 2))]),
         (f"{MIOPEN} -z same -l 2 -j 2", [layer(dilation=2)]),
-        ("cutlass_profiler --operation=conv2d", [layer(batch=1, size=(16, 16))]),
+        ("cutlass_profiler --operation=conv2d --conv_kind=fprop", [layer(batch=1, size=(16, 16))]),
         (f"{CUTLASS} --r=1 --filter_s=1 --groups=2 --stride::h=2", [layer(kernel=1, groups=2, stride=(2, 1))]),
         (f"{CUTLASS} --n=1,8:24:8", [layer(batch=n) for n in (1, 8, 16, 24)]),
         (
@@ -60,6 +64,60 @@ def test_flags(read, text, expected):
     imported = read(text)
     assert (imported.problems, imported.skipped) == (expected, [])
     assert all(problem.name == problem.summary for problem in imported.problems)
+
+
+@pytest.mark.parametrize(
+    ("text", "directions"),
+    [
+        (f"{MIOPEN} -F 0", "forward dgrad wgrad"),
+        (MIOPEN.replace(" -F 1", ""), "forward dgrad wgrad"),
+        (f"{MIOPEN} -F 2", "dgrad"),
+        (f"{MIOPEN} --forw 4", "wgrad"),
+        (f"{MIOPEN} -F 5", "forward wgrad"),
+        (f"{MIOPEN} -F 6", "dgrad wgrad"),
+        (f"{CUTLASS} --conv_kind=wgrad,dgrad", "dgrad wgrad"),
+        (CUTLASS.replace(" --conv_kind=fprop", ""), "forward dgrad wgrad"),
+        (CUTLASS.replace("conv_kind=fprop", "kernels=cutlass_simt_swgrad*"), "wgrad"),
+        (CUTLASS.replace("conv_kind=fprop", "kernels=*dgrad*,*128x128*"), "forward dgrad wgrad"),
+        # The dtype is that of the tensors that are read.
+        (DGRAD_RESULT, "dgrad"),
+        (RESULT.replace("fprop", "wgrad").replace("Filter=f16", "Filter=f32").replace("put=f32", "put=f16"), "wgrad"),
+        (RESULTS_CSV.replace("success,fprop", "success,dgrad", 1).replace(",fprop", ",wgrad"), "dgrad wgrad"),
+    ],
+)
+def test_each_direction_is_a_problem(read, text, directions):
+    imported = read(text)
+    assert (imported.problems, imported.skipped) == ([layer(direction=each) for each in directions.split()], [])
+    assert all(problem.name == problem.summary for problem in imported.problems)
+
+
+def test_a_data_gradient_has_no_bias(read):
+    assert [problem.bias for problem in read(f"{MIOPEN} -F 0 -b 1").problems] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        (f"{MIOPEN} -k 32 -u 2 -v 3 -Y 1 -X 2", {"out_channels": 32, "stride": (2, 3), "output_padding": (1, 2)}),
+        (
+            f"{MIOPEN} -F 4 -v 2 --trans_output_pad_w 1",
+            {"direction": "wgrad", "stride": (1, 2), "output_padding": (0, 1)},
+        ),
+        (
+            f"{MIOPEN} -_ 3 -$ 1 -# 2 -% 1",
+            {"size": (32, 56, 56), "stride": (2, 1, 1), "output_padding": (1, 0, 0)},
+        ),
+        (f"{MIOPEN} -z valid", {}),
+        (f"{MIOPEN} -g 4 -k 16", {"groups": 4, "out_channels": 16}),
+        (f"{LOGGED} -g 4 -k 16", {"groups": 4, "out_channels": 64}),
+    ],
+)
+def test_transposed_layers(read, text, fields):
+    assert read(f"{text} -m trans").problems == [layer(transposed=True, **fields)]
+
+
+def test_output_padding_leaves_a_plain_layer_as_it_is(read):
+    assert read(f"{MIOPEN} -Y 1 -X 1").problems == [layer()]
 
 
 @pytest.mark.parametrize(
@@ -95,8 +153,11 @@ def test_commands_as_people_paste_them(read, text):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (f"{MIOPEN} -m trans", "transposed"),
-        (f"{MIOPEN} -F 6", "backward only"),
+        (f"{MIOPEN} -m deconv", "unknown mode 'deconv'"),
+        (f"{MIOPEN} -m trans -Y 1", "output_padding: must be under the stride"),
+        (f"{MIOPEN} -m trans --trans_out_pad_h 1", "did you mean --trans_output_pad_h?"),
+        (f"{MIOPEN} -F 8", "a sum of 1, 2 and 4; got 8"),
+        (f"{MIOPEN} -F -1", "a sum of 1, 2 and 4; got -1"),
         (MIOPEN.replace("convfp16", "convint8"), "8-bit"),
         ("MIOpenDriver bnormfp16 -n 32", "bnormfp16 is not one of conv"),
         (f"# {MIOPEN}", "commented out"),
@@ -105,8 +166,8 @@ def test_commands_as_people_paste_them(read, text):
         (f"{MIOPEN} -n -c 4 -k 8", "expected a flag"),
         (f"{MIOPEN} --batch_size 4", "did you mean --batchsize?"),
         (f"{MIOPEN} -g 5", "5 does not divide"),
-        (f"{CUTLASS} --conv_kind=dgrad,wgrad", "backward only"),
-        ("cutlass_profiler --kernels=cutlass_simt_swgrad* --h=8", "backward only"),
+        (f"{CUTLASS} --conv_kind=dgrad,bgrad", "unknown --conv_kind 'bgrad'"),
+        (f"{CUTLASS} --conv_kind=all --n=1:20000", "expands to 60,000 problems"),
         (f"{CUTLASS} --Activation=s8:nhwc", "s8 data"),
         ("cutlass_profiler --operation=Gemm --m=8 --n=8 --k=8", "gemm is not Conv2d"),
         ("cutlass_profiler --kernels=sgemm --m=8 --n=8 --k=8", "names no convolution"),
@@ -168,9 +229,16 @@ def test_a_text_that_is_cut_anywhere_gives_no_wrong_layer(read, before, last):
     assert read(before + last).problems == [layer()]
 
 
-def test_a_column_of_the_profilers_results_takes_no_default(read):
-    imported = read(RESULTS_CSV.replace(",c,", ",channels,"))
-    assert (imported.problems, imported.skipped_lines()) == ([], ["skipped 2 (the header lacks c): line 2, line 3"])
+def test_a_data_gradients_result_that_is_cut_does_not_take_the_dtype_of_its_output(read):
+    imported = read(DGRAD_RESULT[: DGRAD_RESULT.index("--Filter")].rstrip("\\ \n"))
+    assert (imported.problems, len(imported.skipped)) == ([], 1)
+
+
+@pytest.mark.parametrize("column", ["c", "conv_kind"])
+def test_a_column_of_the_profilers_results_takes_no_default(read, column):
+    imported = read(RESULTS_CSV.replace(f",{column},", ",other,"))
+    assert imported.problems == []
+    assert imported.skipped_lines() == [f"skipped 2 (the header lacks {column}): line 2, line 3"]
 
 
 def test_a_logged_command_that_is_cut_is_listed_wherever_it_stands(read):

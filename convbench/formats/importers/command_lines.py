@@ -11,13 +11,12 @@ from convbench.formats.fields import MAX_PROBLEMS
 from convbench.formats.importers.cutlass import cutlass_problems
 from convbench.formats.importers.imported import Imported, Skipped, Unsupported
 from convbench.formats.importers.miopen import miopen_problems
-from convbench.formats.importers.pasted_text import CUTLASS, MIOPEN, Command, find_commands
+from convbench.formats.importers.pasted_text import MIOPEN, Command, find_commands
 from convbench.formats.text import error_at, read_text
 from convbench.problem import Problem, ProblemError
 
 MAX_TEXT_MIB = 256
 
-_TOOLS = {MIOPEN: miopen_problems, CUTLASS: cutlass_problems}
 _END_OF_LOGGED = re.compile(r"\s-t \d")  # MIOpen logs it after all that describes a convolution
 # What word processors and chat programs do to a pasted command.
 _TYPOGRAPHY = {
@@ -30,7 +29,7 @@ _TYPOGRAPHY = {
 
 
 def import_command_lines(path: Path) -> Imported:
-    """The forward convolutions of every MIOpenDriver and cutlass_profiler command and result in a text file."""
+    """The convolutions of every MIOpenDriver and cutlass_profiler command and result in a text file."""
     lines: dict[Command, list[int]] = {}  # a training log repeats each command at every step
     for line, command in find_commands(read_text(path, MAX_TEXT_MIB)):
         lines.setdefault(command, []).append(line)
@@ -60,8 +59,9 @@ def _words(command: Command) -> list[str]:
 
 def _parse(command: Command) -> list[Problem | str]:
     """A command's problems, and once each the reasons for what it cannot give."""
+    words = _words(command)
     try:
-        found = list(_TOOLS[command.tool](_words(command)))
+        found = list(miopen_problems(words, command.logged) if command.tool == MIOPEN else cutlass_problems(words))
     except (Unsupported, ProblemError) as error:
         return [str(error)]
     return list(dict.fromkeys(found))

@@ -18,6 +18,12 @@ _DEFAULTS = {
     "conv2d": _COMMON_DEFAULTS | {"h": 16, "w": 16, "c": 64, "k": 64},
     "conv3d": _COMMON_DEFAULTS | {"d": 8, "h": 14, "w": 14, "c": 32, "k": 32},
 }
+# By --conv_kind, the flags that may give the dtype. The tensors that it reads come first: what it writes may be wider.
+_DTYPE_FLAGS = {
+    "fprop": ("activation", "filter"),
+    "dgrad": ("filter", "output", "activation"),
+    "wgrad": ("activation", "output", "filter"),
+}
 _SHAPE_FLAGS = (*"ndhwcktrszpqg", *_STEPS)
 _NAMES = {
     **{name: name for name in (*_SHAPE_FLAGS, "operation", "conv_kind", "activation", "filter", "output", "kernels")},
@@ -36,22 +42,21 @@ def cutlass_problems(words: Sequence[str]) -> Iterator[Problem | str]:
     operation = _operation(flags)  # first, since another operation has other flags
     if faults:
         raise Unsupported(faults[0])
-    kinds = flags.get("conv_kind") or ",".join(re.findall("fprop|[dw]grad", flags.get("kernels", ""))) or "*"
-    if not {"fprop", "*", "all"} & set(kinds.split(",")):
-        raise Unsupported("backward only" if "grad" in kinds else f"unknown --conv_kind {kinds!r}")
+    kinds = _kinds(flags)
     sweeps = {name: _numbers(name, flags[name]) for name in _SHAPE_FLAGS if name in flags}
-    if (total := prod(map(len, sweeps.values()))) > MAX_PROBLEMS:
+    if (total := len(kinds) * prod(map(len, sweeps.values()))) > MAX_PROBLEMS:
         raise Unsupported(f"expands to {total:,} problems; the limit is {MAX_PROBLEMS:,}")
-    for dtype in _dtypes(flags):
-        if dtype not in ELEMENT_BYTES:
-            yield f"{dtype} data is not one of {', '.join(ELEMENT_BYTES)}"
-            continue
-        for values in product(*sweeps.values()):
-            numbers = _DEFAULTS[operation] | dict(zip(sweeps, values, strict=True))
-            try:
-                yield _problem(dtype, "dhw" if operation == "conv3d" else "hw", numbers)
-            except (Unsupported, ProblemError) as error:
-                yield str(error)
+    for kind in kinds:
+        for dtype in _dtypes(flags, kind):
+            if dtype not in ELEMENT_BYTES:
+                yield f"{dtype} data is not one of {', '.join(ELEMENT_BYTES)}"
+                continue
+            for values in product(*sweeps.values()):
+                numbers = _DEFAULTS[operation] | dict(zip(sweeps, values, strict=True))
+                try:
+                    yield _problem(kind, dtype, "dhw" if operation == "conv3d" else "hw", numbers)
+                except (Unsupported, ProblemError) as error:
+                    yield str(error)
 
 
 def _flags(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
@@ -90,8 +95,18 @@ def _operation(flags: Mapping[str, str]) -> str:
     return "conv3d" if flags.keys() & set("dtz") else "conv2d"
 
 
-def _dtypes(flags: Mapping[str, str]) -> list[str]:
-    tensors = flags.get("activation") or flags.get("filter") or "*"
+def _kinds(flags: Mapping[str, str]) -> list[str]:
+    """Those of --conv_kind, or else all that the patterns of --kernels leave."""
+    patterns = flags.get("kernels", "*").split(",")
+    in_kernels = [kind for pattern in patterns for kind in re.findall("|".join(_DTYPE_FLAGS), pattern) or ["*"]]
+    named = flags["conv_kind"].split(",") if "conv_kind" in flags else in_kernels
+    if unknown := [kind for kind in named if kind not in (*_DTYPE_FLAGS, "*", "all")]:
+        raise Unsupported(f"unknown --conv_kind {unknown[0]!r}; expected {', '.join(_DTYPE_FLAGS)}")
+    return [kind for kind in _DTYPE_FLAGS if {kind, "*", "all"} & set(named)]
+
+
+def _dtypes(flags: Mapping[str, str], kind: str) -> list[str]:
+    tensors = next((flags[name] for name in _DTYPE_FLAGS[kind] if name in flags), "*")
     dtypes = (tensor.partition(":")[0] for tensor in tensors.split(","))
     return list(dict.fromkeys("f16" if dtype in ("*", "") else dtype for dtype in dtypes))
 
@@ -110,7 +125,7 @@ def _numbers(name: str, text: str) -> list[int]:
     return numbers
 
 
-def _problem(dtype: str, axes: str, numbers: Mapping[str, int]) -> Problem:
+def _problem(kind: str, dtype: str, axes: str, numbers: Mapping[str, int]) -> Problem:
     return Problem(
         dtype=dtype,
         batch=numbers["n"],
@@ -123,6 +138,7 @@ def _problem(dtype: str, axes: str, numbers: Mapping[str, int]) -> Problem:
         padding_end=[_end_padding(axis, numbers) for axis in axes],
         dilation=[numbers[f"dilation_{axis}"] for axis in axes],
         groups=numbers["g"],
+        direction=kind,
     )
 
 

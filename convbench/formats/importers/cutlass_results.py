@@ -6,9 +6,8 @@ from typing import NamedTuple
 _KIND = re.compile(r"\bOperationKind:\s*(\w+)")
 _ARGUMENTS = re.compile(r"\bArguments:\s*(--.*)")
 _HEADER = re.compile(r"([,;\t|])[ \"]*OperationKind\b|^\"?OperationKind\"?([,;\t|])", re.IGNORECASE)
-_LAST_OF_PROBLEM = re.compile(r"--Activation=\w+:")  # the profiler prints the whole shape before it
 _CONVOLUTIONS = {"conv2d", "conv3d"}
-_REQUIRED_COLUMNS = (*"nhwckrs", "activation")  # the profiler always saves these, so a default would be a guess
+_REQUIRED_COLUMNS = ("conv_kind", *"nhwckrs", "activation")  # always saved, so a default would be a guess
 
 
 class ProfilerRow(NamedTuple):
@@ -43,8 +42,10 @@ class ResultsReader:
         kind, self._kind = self._kind, ""
         if not kind and (self.after_command or not arguments.startswith("--conv_kind")):
             return None
-        if open_ended and not _LAST_OF_PROBLEM.search(arguments):
-            return ProfilerRow("", "cut off: the text ends before this result's --Activation")
+        # The profiler prints the whole shape before the flag that has the dtype.
+        last_flag = "--Filter" if "--conv_kind=dgrad" in arguments else "--Activation"
+        if open_ended and not re.search(rf"{last_flag}=\w+:", arguments):
+            return ProfilerRow("", f"cut off: the text ends before this result's {last_flag}")
         return ProfilerRow(f"--operation={kind} {arguments}" if kind else arguments)
 
     def _cells(self, line: str) -> list[str]:

@@ -2,10 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from convbench.formats.sweep_file import merge_problems
 from convbench.problem import Problem
+
+
+def _changed(problem: Problem, **fields: Any) -> Problem:
+    """A name that came from the shape follows it."""
+    return replace(problem, name="" if problem.name == problem.summary else problem.name, **fields)
+
+
+def in_direction(layer: Problem, direction: str) -> Problem:
+    """What a training step computes of a layer. A dgrad problem has no bias, so that equal work merges."""
+    return _changed(layer, direction=direction, bias=layer.bias and direction != "dgrad")
 
 
 class Unsupported(Exception):
@@ -31,9 +41,7 @@ class Imported:
         return cls(problems, [each for each in found if isinstance(each, Skipped)])
 
     def with_dtype(self, dtype: str) -> Self:
-        """Every problem in `dtype`. Names that came from the shape follow it."""
-        problems = (replace(p, dtype=dtype, name="" if p.name == p.summary else p.name) for p in self.problems)
-        return self.of([*problems, *self.skipped])
+        return self.of([*(_changed(problem, dtype=dtype) for problem in self.problems), *self.skipped])
 
     def skipped_lines(self) -> list[str]:
         """A line a reason, naming everything that was skipped for it."""

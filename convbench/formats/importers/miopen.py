@@ -1,14 +1,14 @@
-"""The arguments of MIOpenDriver as a problem."""
+"""The arguments of MIOpenDriver as problems: one for each direction that it runs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from convbench.formats.fields import closest, parse_whole
-from convbench.formats.importers.imported import Unsupported
+from convbench.formats.importers.imported import Unsupported, in_direction
 from convbench.problem import Axes, Problem
 
 _DTYPES = {"conv": "f32", "convfp16": "f16", "convbfp16": "bf16"}
-# By long name, the short flag and the default. Other flags leave a forward problem as it is.
+# By long name, the short flag and the default. Other flags leave a problem as it is.
 _FLAGS = {
     "batchsize": ("-n", "100"),
     "in_channels": ("-c", "3"),
@@ -27,15 +27,17 @@ _FLAGS = {
             ("pad", "$pq", "0"),
             ("conv_stride", "#uv", "1"),
             ("dilation", "^lj", "1"),
+            ("trans_output_pad", "%YX", "0"),
         )
         for axis, letter in zip("dhw", letters, strict=True)
     },
 }
 _NAMES = {spelling: name for name, (short, _) in _FLAGS.items() for spelling in (short, f"--{name}")}
-_FORWARD_BIT = 1
+_DIRECTION_BITS = {"forward": 1, "dgrad": 2, "wgrad": 4}  # of -F, where 0 stands for all
 
 
-def miopen_problems(words: Sequence[str]) -> Iterator[Problem | str]:
+def miopen_problems(words: Sequence[str], logged: bool = False) -> Iterator[Problem | str]:
+    """`logged` says that MIOpen wrote the command itself."""
     operation, *arguments = words or [""]
     if operation not in _DTYPES:
         eight_bit = operation.startswith("conv") and "8" in operation
@@ -48,32 +50,43 @@ def miopen_problems(words: Sequence[str]) -> Iterator[Problem | str]:
     def axes(stem: str) -> Axes:
         return tuple(number(f"{stem}_{axis}") for axis in "dhw"[-rank:])
 
-    if flags["mode"] != "conv":
-        raise Unsupported("transposed" if flags["mode"] == "trans" else f"unknown mode {flags['mode']!r}")
-    if number("forw") and not number("forw") & _FORWARD_BIT:
-        raise Unsupported("backward only")
+    if flags["mode"] not in ("conv", "trans"):
+        raise Unsupported(f"unknown mode {flags['mode']!r}")
+    transposed, groups = flags["mode"] == "trans", max(1, number("group_count"))
+    directions = _directions(number("forw"))
     if (rank := number("spatial_dim")) not in (2, 3):
         raise Unsupported(f"--spatial_dim must be 2 or 3, got {rank}")
     kernel, dilation, pad_mode = axes("fil"), axes("dilation"), flags["pad_mode"]
     if pad_mode not in ("default", "same", "valid"):
         raise Unsupported(f"unknown padding mode {pad_mode!r}")
-    # The driver ignores the padding mode of a dilated filter.
-    explicit = pad_mode == "default" or (max(dilation) > 1 and max(kernel) > 1)
+    # The driver ignores the padding mode of a transposed layer, and of a dilated filter.
+    explicit = pad_mode == "default" or transposed or (max(dilation) > 1 and max(kernel) > 1)
+    # MIOpen logs a transposed layer's -k from its weights, which have the output channels of one group.
+    out_channels = number("out_channels") * (groups if logged and transposed else 1)
     problem = Problem(
         dtype=_DTYPES[operation],
         batch=number("batchsize"),
         in_channels=number("in_channels"),
-        out_channels=number("out_channels"),
+        out_channels=out_channels,
         size=axes("in"),
         kernel=kernel,
         stride=axes("conv_stride"),
         padding=axes("pad") if explicit else pad_mode,
         dilation=dilation,
-        groups=max(1, number("group_count")),
+        groups=groups,
         bias=number("bias") != 0,
+        transposed=transposed,
+        output_padding=axes("trans_output_pad") if transposed else 0,
     )
     # Its `same` pads both ends alike, rounding down.
-    yield replace(problem, padding_end=problem.padding, name="")
+    layer = replace(problem, padding_end=problem.padding, name="")
+    yield from (in_direction(layer, direction) for direction in directions)
+
+
+def _directions(mask: int) -> list[str]:
+    if not 0 <= mask <= sum(_DIRECTION_BITS.values()):
+        raise Unsupported(f"-F (--forw) must be 0 for all, or a sum of 1, 2 and 4; got {mask}")
+    return [direction for direction, bit in _DIRECTION_BITS.items() if mask & bit or not mask]
 
 
 def _flags(arguments: Sequence[str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Folds the nodes that follow an ONNX `Conv` into its problem."""
+"""Folds the nodes that follow an ONNX convolution into its problem."""
 
 from onnx import NodeProto
 

@@ -2,9 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from convbench.errors import InputError, MissingExtraError
 
@@ -16,7 +14,8 @@ except ImportError as error:
     raise MissingExtraError("onnx") from error
 
 from convbench.formats.importers.imported import Imported, Skipped, Unsupported
-from convbench.formats.importers.onnx_dataflow import Dataflow, attributes, operator
+from convbench.formats.importers.onnx_conv import CONVOLUTIONS, UNKNOWN_SHAPE, node_problem
+from convbench.formats.importers.onnx_dataflow import Dataflow, operator
 from convbench.formats.importers.onnx_epilogue import Epilogues
 from convbench.formats.importers.onnx_shapes import (
     Shape,
@@ -31,13 +30,7 @@ from convbench.problem import Axes, Problem, ProblemError
 
 log = logging.getLogger("convbench")
 
-_DTYPES: dict[int, str] = {
-    onnx.TensorProto.FLOAT: "f32",
-    onnx.TensorProto.FLOAT16: "f16",
-    onnx.TensorProto.BFLOAT16: "bf16",
-}
-_REASONS = {"ConvTranspose": "transposed", "ConvInteger": "8-bit", "QLinearConv": "8-bit", "DeformConv": "deformable"}
-_UNKNOWN_SHAPE = "shape inference cannot tell the shape of its input or weight"
+_REASONS = {"ConvInteger": "8-bit", "QLinearConv": "8-bit", "DeformConv": "deformable"}
 
 
 def import_onnx(
@@ -45,7 +38,7 @@ def import_onnx(
 ) -> Imported:
     """`batch` sets the inputs' dynamic first axis, and `shapes` whole inputs by name. Weights are not needed.
 
-    A problem includes the normalisation, residual and activation that follow its `Conv`, unless `bare` is set.
+    A problem includes the normalisation, residual and activation that follow its node, unless `bare` is set.
     """
     model = _load(path)
     try:
@@ -60,7 +53,7 @@ def import_onnx(
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         raise InputError(f"{path}: is not a valid ONNX model: {' '.join(str(error).split())}") from error
     dynamic = dynamic_inputs(model.graph)
-    if dynamic and any(each.reason == _UNKNOWN_SHAPE for each in imported.skipped):
+    if dynamic and any(each.reason == UNKNOWN_SHAPE for each in imported.skipped):
         raise InputError(f"{path}: {_ask_for_shapes(dynamic)}")
     return imported
 
@@ -96,11 +89,11 @@ def _convolutions(flow: Dataflow, functions: set[tuple[str, str]], bare: bool) -
         found += nested
         if (node.domain, node.op_type) in functions:
             found.append(Skipped(name, "calls a function of another opset version, whose content was not read"))
-        elif operator(node) == "Conv":
+        elif operator(node) in CONVOLUTIONS:
             try:
                 if len(node.input) > 1 and dequantised.issuperset(node.input[:2]):
                     raise Unsupported("8-bit")
-                problem = _problem(node, name, flow)
+                problem = node_problem(node, name, flow)
                 if node.output and not bare:
                     to_fold.append((len(found), problem, node.output[0]))
                 found.append(problem)
@@ -114,44 +107,3 @@ def _convolutions(flow: Dataflow, functions: set[tuple[str, str]], bare: bool) -
     for place, problem, output in reversed(to_fold):
         found[place] = epilogues.fold(problem, output)
     return found
-
-
-def _problem(node: onnx.NodeProto, name: str, flow: Dataflow) -> Problem:
-    x_name, w_name, bias_name = [*node.input, "", "", ""][:3]
-    (element_type, x_shape), (_, w_shape) = flow.tensor(x_name), flow.tensor(w_name)
-    x, w = static(x_shape), static(w_shape)
-    if x is None or w is None:
-        raise Unsupported(_UNKNOWN_SHAPE)
-    if element_type not in _DTYPES:
-        raise Unsupported(f"{onnx.TensorProto.DataType.Name(element_type).lower()} data")
-    settings = attributes(node)
-    groups = settings.get("group", 1)
-    if len(x) < 3 or len(x) != len(w) or x[1] != w[1] * groups:
-        raise Unsupported(f"the input {list(x)} does not fit the weight {list(w)} in {groups} groups")
-    auto_pad = settings.get("auto_pad", b"").decode(errors="replace")
-    problem = Problem(
-        name=name,
-        dtype=_DTYPES[element_type],
-        batch=x[0],
-        in_channels=x[1],
-        out_channels=w[0],
-        size=x[2:],
-        kernel=w[2:],
-        stride=settings.get("strides") or 1,
-        dilation=settings.get("dilations") or 1,
-        groups=groups,
-        bias=bool(bias_name),
-        **_padding(auto_pad, settings.get("pads") or []),
-    )
-    if auto_pad == "SAME_LOWER":  # the odd element goes first
-        return replace(problem, padding=problem.padding_end, padding_end=problem.padding)
-    return problem
-
-
-def _padding(auto_pad: str, pads: list[int]) -> dict[str, Any]:
-    """`pads` holds every axis's start, then every axis's end."""
-    if auto_pad in ("", "NOTSET"):
-        return {"padding": pads[: len(pads) // 2] or 0, "padding_end": pads[len(pads) // 2 :] or 0}
-    if auto_pad not in ("SAME_UPPER", "SAME_LOWER", "VALID"):
-        raise Unsupported(f"unknown auto_pad {auto_pad!r}")
-    return {"padding": "valid" if auto_pad == "VALID" else "same"}
