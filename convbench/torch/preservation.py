@@ -102,6 +102,22 @@ def _opaque_tensor_kept(tensor: Any) -> Iterator[None]:
 
 
 @contextmanager
+def _leaf_kept(tensor: Any) -> Iterator[None]:
+    """Its gradient is set aside, so that a backward pass cannot add to it, and it joins no graph for good."""
+    gradient, required = tensor.grad, tensor.requires_grad
+    tensor.grad = None
+    try:
+        yield
+    finally:
+        if not tensor.is_leaf:
+            with suppress(RuntimeError):  # a view cannot be detached in place
+                tensor.detach_()
+        if tensor.is_leaf and tensor.requires_grad != required:
+            tensor.requires_grad_(required)
+        tensor.grad = gradient
+
+
+@contextmanager
 def _array_kept(array: Any) -> Iterator[None]:
     values = array.copy()
     try:
@@ -183,3 +199,13 @@ def preserved(model: Any, example: Any) -> Iterator[None]:
                 _keep(value, undo)
         with _ParameterKeeper(parameters.values(), undo):
             yield
+
+
+@contextmanager
+def gradients_preserved(model: Any, example: Any) -> Iterator[None]:
+    """To go around `preserved`, for a pass with autograd on."""
+    with ExitStack() as undo:
+        for value in _reachable(model, example):
+            if isinstance(value, torch.Tensor) and value.is_leaf:
+                undo.enter_context(_leaf_kept(value))
+        yield

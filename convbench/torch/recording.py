@@ -1,6 +1,5 @@
 """The convolutions that a model really calls, found by running it once."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -13,21 +12,16 @@ from torch.overrides import TorchFunctionMode
 
 from convbench.errors import InputError
 from convbench.formats.importers.imported import Imported, Skipped, Unsupported
-from convbench.library.arrays.base import DTYPES
 from convbench.library.arrays.torch_private import CONV_FORWARD, class_conv_forward
 from convbench.plan.sizes import CHUNK_BYTES
 from convbench.problem import Problem, ProblemError
+from convbench.torch.calls import call_problem, is_convolution, named
 from convbench.torch.dataflow import Dataflow, Value
 from convbench.torch.eager.switch import customisation
 from convbench.torch.fusion import fused
-from convbench.torch.preservation import preserved
-from convbench.torch.settings import LAYERS, Signature, TensorSpec, signature, uses_tf32
-
-_PLAIN = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
-_GENERAL = (*_PLAIN[:-1], "transposed", "output_padding", "groups")
-PARAMETERS = dict.fromkeys(("conv1d", "conv2d", "conv3d"), _PLAIN) | dict.fromkeys(
-    ("convolution", "_convolution"), _GENERAL
-)
+from convbench.torch.gradients import Gradients, autograd_on, note_live_graph
+from convbench.torch.preservation import gradients_preserved, preserved
+from convbench.torch.settings import LAYERS, Signature, TensorSpec, signature
 
 
 @dataclass(frozen=True)
@@ -48,39 +42,13 @@ class Convolution:
     caller: Any  # that module
     call: LayerCall | None = None
     output: Value | None = None  # if its readers were followed
-
-
-def _problem(name: str, arguments: Mapping[str, Any], y: Any) -> Problem:
-    """The dtype is the result's, since autocast acts below the call."""
-    x, w = arguments["input"], arguments["weight"]
-    rank, spelling = w.dim() - 2, str(y.dtype).removeprefix("torch.")
-    if spelling not in DTYPES:
-        raise Unsupported(spelling)
-
-    def option(name: str, default: int) -> Any:
-        value = arguments.get(name, default)
-        return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
-
-    return Problem(
-        name=name,
-        dtype="tf32" if uses_tf32(y.dtype, x.shape[-rank - 1], option("groups", 1)) else spelling,
-        batch=x.shape[0] if x.dim() == w.dim() else 1,
-        in_channels=x.shape[-rank - 1],
-        out_channels=w.shape[0],
-        size=tuple(x.shape[-rank:]),
-        kernel=tuple(w.shape[2:]),
-        stride=option("stride", 1),
-        padding=option("padding", 0),
-        dilation=option("dilation", 1),
-        groups=option("groups", 1),
-        bias=arguments.get("bias") is not None,
-    )
+    gradients: Gradients | None = None  # in a training step
 
 
 class _Recorder(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, dataflow: Dataflow | None) -> None:
+    def __init__(self, dataflow: Dataflow | None, training: bool) -> None:
         super().__init__()
-        self._dataflow = dataflow
+        self._dataflow, self._training = dataflow, training
         self.found: list[Convolution | Skipped] = []
         self._running: list[tuple[str, Any]] = []  # modules, each with its name
 
@@ -89,22 +57,20 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
         function = getattr(func, "__name__", "").partition(".")[0]  # an operator is named like `conv2d.default`
         if self._dataflow:
             self._dataflow.note_function(function, args)
-        if re.search(r"conv(\dd|olution|_)", function):
-            where, caller = self._running[-1] if self._running else (function, None)
-            arguments = dict(zip(PARAMETERS.get(function, ()), args, strict=False)) | (kwargs or {})
-            try:
-                if "transpose" in function or arguments.get("transposed"):
-                    raise Unsupported("transposed")
-                if getattr(result, "is_quantized", False):
-                    raise Unsupported("8-bit")
-                if function not in PARAMETERS or not torch.is_tensor(arguments.get("weight")):
-                    raise Unsupported(f"the operator {function}")
-                problem = _problem(where, arguments, result)
-                output = self._dataflow.follow(result) if self._dataflow else None
-                self.found.append(Convolution(problem, caller, output=output))
-            except (Unsupported, ProblemError) as reason:
-                self.found.append(Skipped(where, str(reason)))
+        if is_convolution(function):
+            self._note(function, named(function, args, kwargs or {}), result)
         return result
+
+    def _note(self, function: str, arguments: Mapping[str, Any], result: Any) -> None:
+        where, caller = self._running[-1] if self._running else (function, None)
+        try:
+            problem = call_problem(where, function, arguments, result)
+        except (Unsupported, ProblemError) as reason:
+            self.found.append(Skipped(where, str(reason)))
+            return
+        output = self._dataflow.follow(result) if self._dataflow else None
+        gradients = Gradients(problem, arguments, result) if self._training else None
+        self.found.append(Convolution(problem, caller, output=output, gradients=gradients))
 
     def _layer_call(self, layer: Any, x: Any, w: Any, bias: Any) -> Any:
         """In place of the `CONV_FORWARD` of a layer that is not customised, be it switched or not."""
@@ -137,39 +103,54 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
             yield
 
 
-def record(model: Any, example: Any, dataflow: Dataflow | None = None) -> list[Convolution | Skipped]:
+def _one_pass(model: Any, example: Any, dataflow: Dataflow | None, training: bool) -> list[Convolution | Skipped]:
     """Every convolution of one forward pass, in order. It leaves nothing changed: see `preserved`."""
     if not isinstance(model, torch.nn.Module):
         raise InputError(f"expected a torch.nn.Module, got a {type(model).__name__}")
     if any(map(torch.nn.parameter.is_lazy, chain(model.parameters(), model.buffers()))):
         raise InputError("the model has lazy parameters, which a run would create: call it once first")
     args, kwargs = ((), example) if isinstance(example, Mapping) else (example, {})
-    recorder = _Recorder(dataflow)
+    recorder = _Recorder(dataflow, training)
     with ExitStack() as stack:
         stack.enter_context(torch.no_grad())
+        if training:
+            stack.enter_context(gradients_preserved(model, example))
         stack.enter_context(preserved(model, example))
         stack.callback(torch.clear_autocast_cache)  # casts made without grad would cut a later pass's gradients
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         for name, module in model.named_modules():
             stack.enter_context(recorder.watching(name or type(model).__name__, module))
-        with recorder, dataflow.watching() if dataflow else nullcontext():
+        with autograd_on() if training else nullcontext(), recorder, dataflow.watching() if dataflow else nullcontext():
             outputs = model(*(args if isinstance(args, tuple) else (args,)), **kwargs)
+        # These two look at what is still alive: the outputs, and whatever the modules stored.
         if dataflow:
-            dataflow.note_survivors()  # while the outputs, and whatever the modules stored, are still alive
+            dataflow.note_survivors()
+        if training:
+            note_live_graph(each.gradients for each in recorder.found if isinstance(each, Convolution))
         del outputs
     return recorder.found
 
 
-def problems(model: Any, example: Any, *, fuse: bool = False) -> Imported:
+def record(model: Any, example: Any) -> list[Convolution | Skipped]:
+    """The convolutions of one forward pass as `accelerate` takes them, which skips the transposed ones."""
+    return [
+        Skipped(each.problem.name, "transposed") if isinstance(each, Convolution) and each.problem.transposed else each
+        for each in _one_pass(model, example, None, training=False)
+    ]
+
+
+def problems(model: Any, example: Any, *, fuse: bool = False, training: bool = False) -> Imported:
     """The convolutions that `model` runs on `example`: one argument, a tuple of them, or a dict of keywords.
 
     Needs no GPU. Call it under the autocast and the TF32 flags that the model runs with.
     With `fuse`, a problem takes in the BatchNorm, add and activation that follow it, where nothing else reads the
-    value between.
+    value between. With `training`, each is followed by the gradients that a backward pass would compute for it.
     """
-    found = record(model, example, Dataflow() if fuse else None)
+    found = _one_pass(model, example, Dataflow() if fuse else None, training)
     convolutions = [each for each in found if isinstance(each, Convolution)]
-    plain = [each.problem for each in convolutions]
-    skipped = [each for each in found if isinstance(each, Skipped)]
     with_outputs = [(each.problem, each.output) for each in convolutions if each.output]
-    return Imported.of([*(fused(with_outputs) if fuse else plain), *skipped])
+    forwards = fused(with_outputs) if fuse else [each.problem for each in convolutions]
+    listed: list[Problem | Skipped] = [each for each in found if isinstance(each, Skipped)]
+    for forward, convolution in zip(forwards, convolutions, strict=True):
+        listed += [forward, *(convolution.gradients.computed if convolution.gradients else ())]
+    return Imported.of(listed)

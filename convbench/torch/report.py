@@ -45,7 +45,7 @@ class Layer:
 @dataclass(frozen=True)
 class Report:
     layers: list[Layer]
-    skipped: list[Skipped]  # convolutions that no problem expresses
+    skipped: list[Skipped]  # transposed convolutions, and those that no problem expresses
 
     @property
     def saving_us(self) -> float:

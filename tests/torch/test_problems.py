@@ -32,6 +32,10 @@ def expected(size=(8, 9), **fields):
     return Problem(size=size, **shape | fields)
 
 
+def transposed(size=(8, 9), **fields):
+    return expected(size, transposed=True, **fields)
+
+
 @pytest.mark.parametrize(
     ("layer", "shape", "problem"),
     [
@@ -42,6 +46,17 @@ def expected(size=(8, 9), **fields):
         (nn.Conv2d(4, 6, (4, 3), padding="same"), (2, 4, 8, 9), expected(kernel=(4, 3), padding=1, padding_end=(2, 1))),
         (nn.Conv2d(4, 6, 3, padding=(1, 2), padding_mode="reflect"), (2, 4, 8, 9), expected((10, 13))),
         (nn.Conv2d(4, 6, 3, device="meta"), (2, 4, 8, 9), expected()),
+        (
+            nn.ConvTranspose1d(4, 6, 3, 2, 1, 1),
+            (4, 20),
+            transposed((20,), batch=1, stride=2, padding=1, output_padding=1),
+        ),
+        (nn.ConvTranspose2d(4, 6, 3, groups=2, dilation=3), (2, 4, 8, 9), transposed(groups=2, dilation=3)),
+        (
+            nn.ConvTranspose3d(4, 6, 3, (1, 2, 3), device="meta"),
+            (2, 4, 5, 6, 7),
+            transposed((5, 6, 7), stride=(1, 2, 3)),
+        ),
     ],
 )
 def test_a_layer_as_it_is_called(layer, shape, problem):
@@ -64,6 +79,26 @@ def test_functional_calls_and_operators():
         (expected(stride=2), 3),
         (expected(padding=1, bias=False), 1),
     ]
+
+
+def test_transposed_calls():
+    layer = nn.ConvTranspose2d(4, 6, 3, stride=2)
+    w, bias = layer.weight, layer.bias
+
+    def forward(x):
+        layer(x, output_size=(17, 20))
+        F.conv_transpose2d(x, w, bias, 2, 0, (0, 1))
+        torch.conv_transpose2d(input=x, weight=w, bias=bias, stride=[2], output_padding=(0, 1))
+        torch.ops.aten.conv_transpose2d.input(x, w, bias, [2, 2], [0, 0], [0, 1])
+        torch.convolution(x, w, bias, [2, 2], [0, 0], [1, 1], True, [0, 1], 1)
+
+    [found] = problems(Calls(forward), torch.zeros(2, 4, 8, 9)).problems
+    assert (found, found.count, found.out_size) == (transposed(stride=2, output_padding=(0, 1)), 5, (17, 20))
+
+
+def test_a_transposed_layer_takes_in_what_follows_it():
+    model = nn.Sequential(nn.ConvTranspose2d(4, 6, 3, bias=False), nn.BatchNorm2d(6), nn.ReLU()).eval()
+    assert problems(model, torch.zeros(2, 4, 8, 9), fuse=True).problems == [transposed(activation="relu")]
 
 
 def test_repeats_merge_under_the_first_name_and_make_a_sweep_file(tmp_path):
@@ -90,6 +125,7 @@ def test_tf32_is_named_only_where_pytorch_may_use_it(monkeypatch):
         return problems(nn.Conv2d(4, 4, 3, groups=groups), torch.zeros(2, 4, 8, 9)).problems[0].dtype
 
     assert [dtype(groups) for groups in (1, 2, 4)] == ["tf32", "tf32", "f32"]
+    assert problems(nn.ConvTranspose2d(4, 4, 3, groups=4), torch.zeros(2, 4, 8, 9)).problems[0].dtype == "tf32"
     with torch.backends.cudnn.flags(enabled=False, allow_tf32=True):
         assert dtype() == "f32"
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
@@ -99,7 +135,7 @@ def test_tf32_is_named_only_where_pytorch_may_use_it(monkeypatch):
 def test_what_cannot_be_expressed_is_listed():
     scripted = torch.jit.script(nn.Sequential(nn.Conv2d(4, 4, 1)))
     model = nn.Sequential(
-        nn.ConvTranspose2d(4, 4, 1),
+        nn.Identity(),
         scripted,
         Calls(lambda x: F.conv2d(x.double(), torch.zeros(4, 4, 1, 1).double()).float()),
         Calls(lambda x: torch.conv_tbc(x[0], torch.zeros(1, 9, 9), torch.zeros(9)).expand(2, -1, -1, -1)[:0]),
@@ -108,7 +144,6 @@ def test_what_cannot_be_expressed_is_listed():
     found = problems(model, torch.zeros(2, 4, 8, 9))
     assert not found.problems
     assert sorted((each.where, each.reason.split(":")[0]) for each in found.skipped) == [
-        ("0", "transposed"),
         ("1", "TorchScript hides its calls"),
         ("2", "float64"),
         ("3", "the operator conv_tbc"),
