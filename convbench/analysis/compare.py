@@ -1,12 +1,13 @@
 """Two runs side by side: which times changed, and what went missing or wrong."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import hypot
 from statistics import median
 from typing import NamedTuple
 
 from convbench.analysis.controls import Drift, Pair, drifts
+from convbench.analysis.directions import by_direction
 from convbench.analysis.merging import MergedOutcome, grouped, merged_outcomes, setup_and_problem, timed
 from convbench.analysis.rule import Rule, Verdict, verdict
 from convbench.analysis.summary import Outcome, Setup, time_of
@@ -49,6 +50,7 @@ class Comparison:
     cudnn_changed: bool
     judgements: list[Judgement]
     overall: Overall | None  # None with too few large problems
+    overall_by_direction: Mapping[str, Overall | None]  # empty for a single direction
     failed: list[Row]  # convbench's candidates in the new run
     cudnn_failed: list[Row]  # no finding: no commit can mend them
     missing: list[tuple[Problem, Outcome | None]]  # with the new run's outcome, where it has one that lost its winner
@@ -68,8 +70,13 @@ class Comparison:
         return self.overall is not None and self.overall.verdict is Verdict.SLOWER
 
     @property
+    def slower_directions(self) -> list[str]:
+        overalls = self.overall_by_direction.items()
+        return [direction for direction, overall in overalls if overall and overall.verdict is Verdict.SLOWER]
+
+    @property
     def passed(self) -> bool:
-        slower = self.slower_overall or self.judged(Verdict.SLOWER)
+        slower = self.slower_overall or self.slower_directions or self.judged(Verdict.SLOWER)
         return not (self.failed or self.missing or slower or self.inconclusive)
 
 
@@ -147,12 +154,15 @@ def _compare(base_rows: Sequence[Row], new_rows: Sequence[Row], rule: Rule) -> C
     ]
     comparable = len(leading) + len(untimed)
     failed = [row for outcome in new for row in outcome.failed]
+    undisturbed = [each for each in judgements if each.subject == BEST and not each.disturbed]
+    directions = by_direction(undisturbed, lambda each: each.problem)
     return Comparison(
         base_setup=base[0].setup,
         new_setup=new[0].setup,
         cudnn_changed=any(was.context.cudnn != now.context.cudnn for was, now in races.values()),
         judgements=judgements,
-        overall=_overall([each for each in judgements if each.subject == BEST and not each.disturbed], rule),
+        overall=_overall(undisturbed, rule),
+        overall_by_direction={direction: _overall(group, rule) for direction, group in directions.items()},
         failed=[row for row in failed if row.algorithm != BASELINE],
         cudnn_failed=[row for row in failed if row.algorithm == BASELINE],
         missing=missing,

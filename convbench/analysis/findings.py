@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from convbench.analysis import text
-from convbench.analysis.compare import BEST, Comparison, Judgement
+from convbench.analysis.compare import BEST, Comparison, Judgement, Overall
 from convbench.analysis.rule import Rule, Verdict
 from convbench.analysis.summary import Outcome
 
@@ -31,6 +31,7 @@ def headline(comparison: Comparison) -> str:
     findings = (
         (f"{text.counted(len(slower), 'problem')} slower", slower),
         ("slower overall", comparison.slower_overall),
+        *((f"{direction} slower overall", not comparison.slower_overall) for direction in comparison.slower_directions),
         (f"{text.counted(len(comparison.failed), 'candidate')} failed", comparison.failed),
         (f"{text.counted(len(comparison.missing), 'problem')} missing", comparison.missing),
         (
@@ -56,16 +57,18 @@ def facts(comparison: Comparison, rule: Rule) -> list[str]:
     ]
     if comparison.carried_over:
         lines.append(f"Not measured again since the base: {text.counted(comparison.carried_over, 'problem')}")
-    if overall := comparison.overall:
-        lines.append(
-            f"Overall: {overall.verdict}, median {overall.change:+.1%} on {overall.problems:,} problems "
-            f"from {rule.large_us:g} us up (margin {overall.margin:.1%})"
-        )
-    else:
-        lines.append(
-            f"Overall: not judged, needs {rule.least_overall} undisturbed problems from {rule.large_us:g} us up"
-        )
+    lines.append(f"Overall: {_overall(comparison.overall, rule)}")
+    lines += [f"Overall, {name}: {_overall(each, rule)}" for name, each in comparison.overall_by_direction.items()]
     return [*lines, f"Machine drift taken out: {_drift(comparison, best, rule)}"] if best else lines
+
+
+def _overall(overall: Overall | None, rule: Rule) -> str:
+    if not overall:
+        return f"not judged, needs {rule.least_overall} undisturbed problems from {rule.large_us:g} us up"
+    return (
+        f"{overall.verdict}, median {overall.change:+.1%} on {overall.problems:,} problems "
+        f"from {rule.large_us:g} us up (margin {overall.margin:.1%})"
+    )
 
 
 def _counts(judgements: Sequence[Judgement]) -> str:

@@ -7,6 +7,7 @@ from statistics import geometric_mean
 import pandas as pd
 
 from convbench.analysis import text
+from convbench.analysis.directions import DIRECTIONS, direction_of
 from convbench.analysis.summary import Outcome
 from convbench.problem import Problem
 
@@ -23,14 +24,18 @@ def kind_of(problem: Problem) -> str:
 
 
 def kind_rows(outcomes: Iterable[Outcome]) -> list[list[str]]:
-    """The cells under HEADERS, from the lowest speed-up. There are none for a single kind."""
+    """The cells under HEADERS, by direction and then from the lowest speed-up. There are none for a single kind."""
     frame = pd.DataFrame(
-        [(kind_of(each.problem), each.speedup, each.floor_share) for each in outcomes if each.speedup],
-        columns=["kind", "speedup", "floor_share"],
+        [
+            (DIRECTIONS.index(direction_of(each.problem)), kind_of(each.problem), each.speedup, each.floor_share)
+            for each in outcomes
+            if each.speedup
+        ],
+        columns=["direction", "kind", "speedup", "floor_share"],
     )
     if frame["kind"].nunique() < 2:
         return []
-    kinds = frame.groupby("kind").agg(
+    kinds = frame.groupby(["direction", "kind"]).agg(
         problems=("speedup", "size"),
         mean=("speedup", geometric_mean),
         lowest=("speedup", "min"),
@@ -39,5 +44,5 @@ def kind_rows(outcomes: Iterable[Outcome]) -> list[list[str]]:
     )
     return [
         [kind, f"{problems:,}", *map(text.ratio, speedups), text.percent(floor_share or None)]
-        for kind, problems, *speedups, floor_share in kinds.sort_values("mean").itertuples()
+        for (_, kind), problems, *speedups, floor_share in kinds.sort_values(["direction", "mean"]).itertuples()
     ]

@@ -24,6 +24,7 @@ class Section:
     ranked: plots.Marks  # those with a speed-up, from the lowest
     algorithms: list[str]  # that win somewhere
     floor_share: float | None  # geometric mean
+    directions: list[list[str]]  # the cells of the table by direction
     kinds: list[list[str]]  # the cells of the table by kind of layer
     speedup_plots: list[tuple[str, Markup]]  # each with its caption
     roofline: Markup | None
@@ -62,6 +63,7 @@ def _section(number: int, outcomes: Sequence[Outcome]) -> Section:
         ranked=dict(ranked),
         algorithms=sorted({outcome.winner.algorithm for outcome in outcomes if outcome.winner}),
         floor_share=geometric_mean(shares) if shares else None,
+        directions=text.direction_rows(outcomes),
         kinds=kinds.kind_rows(outcomes),
         speedup_plots=[(caption, Markup(svg)) for caption, svg in _speedup_plots(ranked)],
         roofline=Markup(plots.roofline(solved)) if solved else None,

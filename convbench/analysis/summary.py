@@ -98,8 +98,13 @@ class Totals:
     problems: int  # all the setup's problems
     compared: int  # those that the figures cover
     speedup: float | None  # geometric mean
+    lowest: float | None  # of the speed-ups
     time_us: float  # weighted by count
     baseline_us: float
+
+    @property
+    def weighted_speedup(self) -> float | None:
+        return self.baseline_us / self.time_us if self.compared else None
 
 
 def time_of(row: Row) -> float:
@@ -159,6 +164,7 @@ def totals(outcomes: Iterable[Outcome]) -> list[Totals]:
                 problems=len(group),
                 compared=len(timed),
                 speedup=geometric_mean(theirs / ours for _, ours, theirs in timed) if timed else None,
+                lowest=min((theirs / ours for _, ours, theirs in timed), default=None),
                 time_us=sum(count * ours for count, ours, _ in timed),
                 baseline_us=sum(count * theirs for count, _, theirs in timed),
             )

@@ -42,7 +42,7 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
 
 
 def print_summary(console: Console, outcomes: Iterable[Outcome], *, detailed: bool = False) -> None:
-    """For each setup: a row a problem in the order given, the totals, and all that went wrong.
+    """For each setup: a row a problem in the order given, the totals by direction and overall, and all that went wrong.
 
     `detailed` adds the time lost, and the speed-ups by kind of layer.
     """
@@ -62,6 +62,7 @@ def print_summary(console: Console, outcomes: Iterable[Outcome], *, detailed: bo
         print_line(console)
         if detailed:
             _print_kinds(console, group)
+        _print_breakdown(console, text.DIRECTION_HEADERS, text.direction_rows(group))
         _print_totals(console, *totals(group))
         for title, remarks in text.troubles(group).items():
             _print_list(console, title, remarks)
@@ -108,7 +109,7 @@ def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
 def _cells(outcome: Outcome, time_lost: bool, ambiguous: bool) -> list[str]:
     problem = outcome.problem
     return [
-        text.named(problem, problem.summary if ambiguous else problem.variant),
+        text.named(problem, problem.summary) if ambiguous else text.named_variant(problem),
         problem.dtype,
         outcome.winner.algorithm if outcome.winner else text.ABSENT,
         str(problem.batch),
@@ -124,8 +125,12 @@ def _cells(outcome: Outcome, time_lost: bool, ambiguous: bool) -> list[str]:
 def _print_kinds(console: Console, outcomes: Iterable[Outcome]) -> None:
     from convbench.analysis import kinds  # pandas would slow the start of every command that prints
 
-    if rows := kinds.kind_rows(outcomes):
-        print_table(console, kinds.HEADERS, rows, words=1)
+    _print_breakdown(console, kinds.HEADERS, kinds.kind_rows(outcomes))
+
+
+def _print_breakdown(console: Console, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if rows:
+        print_table(console, headers, rows, words=1)
         print_line(console)
 
 
@@ -139,5 +144,5 @@ def _print_totals(console: Console, total: Totals) -> None:
     print_line(
         console,
         f"Total weighted by count: {text.figure(total.time_us)} us, cuDNN {text.figure(total.baseline_us)} us "
-        f"({text.ratio(total.baseline_us / total.time_us)})",
+        f"({text.ratio(total.weighted_speedup)})",
     )

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from convbench.analysis.summary import Outcome, Totals
+from convbench.analysis.directions import by_direction
+from convbench.analysis.summary import Outcome, Totals, totals
 from convbench.measurement import Row
 from convbench.problem import Problem
 
 ABSENT = "-"
 DISTURBED_NOTE = "* timed while another process used the GPU or the clocks dropped"
 NO_FLOOR_NOTE = "The ceilings of this device are not known, so there is no floor."
+DIRECTION_HEADERS = ("direction", "problems", "speed-up", "lowest", "total us", "cuDNN us", "total speed-up")
 # Control characters, and those that break a line or reverse its direction.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -53,6 +55,19 @@ def covered(total: Totals) -> str:
     return ("" if total.compared == total.problems else f"{total.compared:,} of ") + counted(total.problems, "problem")
 
 
+def direction_rows(outcomes: Sequence[Outcome]) -> list[list[str]]:
+    """The cells under DIRECTION_HEADERS, for the outcomes of one setup. There are none for a single direction."""
+    rows = []
+    for direction, group in by_direction(outcomes, lambda each: each.problem).items():
+        [total] = totals(group)
+        problems = f"{total.compared:,}" + ("" if total.compared == total.problems else f" of {total.problems:,}")
+        times = (figure(time_us or None) for time_us in (total.time_us, total.baseline_us))
+        rows.append(
+            [direction, problems, ratio(total.speedup), ratio(total.lowest), *times, ratio(total.weighted_speedup)]
+        )
+    return rows
+
+
 def marked_time(outcome: Outcome) -> str:
     return "*" * outcome.disturbed + figure(outcome.time_us)
 
@@ -67,6 +82,11 @@ def rate(outcome: Outcome) -> str:
 def label(problem: Problem) -> str:
     """The name, with the dtype, batch and variant that tell apart the problems of one sweep entry."""
     return named(problem, f"{problem.dtype} n{problem.batch} {problem.variant}".rstrip())
+
+
+def named_variant(problem: Problem) -> str:
+    """Such as `conv1 (dgrad)`."""
+    return named(problem, problem.variant)
 
 
 def named(problem: Problem, details: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from convbench.analysis.text import plain
+from convbench.analysis.text import named_variant, plain
 from convbench.bench.job import Options
 from convbench.bench.sweep import local_pool, sweep
 from convbench.bench.workers.pool import Pool
@@ -54,10 +54,10 @@ def measured(
         task = bar.add_task("starting", total=len(problems))
 
         def advance(problem: Problem, resumed: bool) -> None:
-            bar.update(task, advance=1, description=plain(problem.name))
+            bar.update(task, advance=1, description=plain(named_variant(problem)))
             if resumed or not err.is_terminal:
                 origin = " (from the interrupted sweep)" if resumed else ""
-                note(f"[{bar.tasks[0].completed:.0f}/{len(problems)}] {problem.name}{origin}")
+                note(f"[{bar.tasks[0].completed:.0f}/{len(problems)}] {named_variant(problem)}{origin}")
 
         with sweep(problems, options, pool, str(output.resolve()), advance) as results:
             bar.stop()

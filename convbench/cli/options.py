@@ -12,6 +12,7 @@ from convbench.algorithms import ALGORITHMS
 from convbench.device import KNOWN_DEVICES, Device, named_device
 from convbench.errors import InputError
 from convbench.problem import Problem
+from convbench.problem_values import WORDS
 
 
 def only_value(_context: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> Any:
@@ -29,6 +30,14 @@ problem_patterns = click.option(
     metavar="NAME",
     multiple=True,
     help="Only problems of this name, or of this shape as `plan` prints it; * and ? are wildcards. Repeatable.",
+)
+directions = click.option(
+    "-d",
+    "--direction",
+    "directions",
+    type=click.Choice(list(WORDS["direction"]), case_sensitive=False),
+    multiple=True,
+    help="Only problems in this direction. Repeatable.",
 )
 algorithms = click.option(
     "-a",
@@ -49,19 +58,29 @@ device_name = click.option(
 )
 
 
-def chosen_problems(files: Sequence[Path], patterns: Sequence[str] = ()) -> list[Problem]:
+def chosen_problems(
+    files: Sequence[Path], patterns: Sequence[str] = (), directions: Sequence[str] = ()
+) -> list[Problem]:
+    from convbench.analysis.text import label, named_variant
     from convbench.formats.sweep_file import read_sweeps
 
     logging.basicConfig(format="%(message)s")
     problems = read_sweeps(files)
 
     def matches(problem: Problem, pattern: str) -> bool:
+        if pattern in (named_variant(problem), label(problem)):  # as a report lists it
+            return True
         return any(text == pattern or fnmatchcase(text, pattern) for text in (problem.name, problem.summary))
 
     for pattern in patterns:
         if not any(matches(problem, pattern) for problem in problems):
             raise InputError(f"no problem is named {pattern!r}: `convbench plan` lists them")
-    return [problem for problem in problems if not patterns or any(matches(problem, each) for each in patterns)]
+    named = [problem for problem in problems if not patterns or any(matches(problem, each) for each in patterns)]
+    chosen = [problem for problem in named if not directions or problem.direction in directions]
+    if not chosen:
+        present = ", ".join(dict.fromkeys(problem.direction for problem in named))
+        raise InputError(f"no problem{' of that name' * bool(patterns)} is {' or '.join(directions)}, only {present}")
+    return chosen
 
 
 def chosen_device(name: str | None) -> Device:

@@ -42,6 +42,15 @@ def _print_csv(problems: Sequence[Problem], device: Device, algorithms: Sequence
     click.echo(csv_text(lines), nl=False)
 
 
+def _result(problem: Problem) -> str:
+    """The size of what it computes."""
+    out_size = axes_text(problem.out_size)
+    if problem.direction == "forward":
+        return out_size
+    written = f"dx {axes_text(problem.size)}" if problem.direction == "dgrad" else "dw"
+    return f"{written} from dy {out_size}"
+
+
 def _print_text(problems: Sequence[Problem], device: Device, algorithms: Sequence[str], listed: bool) -> None:
     from convbench.analysis.text import floor_clause, named_shape
     from convbench.plan.case import Case
@@ -50,7 +59,7 @@ def _print_text(problems: Sequence[Problem], device: Device, algorithms: Sequenc
     for problem in problems:
         case = Case(problem, device)
         offered, refused = _survey(case, algorithms)
-        lines = [f"\n{named_shape(problem)} -> {axes_text(problem.out_size)}{floor_clause(device.floor_us(problem))}"]
+        lines = [f"\n{named_shape(problem)} -> {_result(problem)}{floor_clause(device.floor_us(problem))}"]
         if offered:
             lines.append("  candidates: " + ", ".join(f"{name} {len(found)}" for name, found in offered.items()))
         lines += [f"  {name} refuses: {reason}" for name, reason in refused.items()]
@@ -66,6 +75,7 @@ def _print_text(problems: Sequence[Problem], device: Device, algorithms: Sequenc
 @click.option("--list", "listed", is_flag=True, help="Name every candidate, in the order of their estimates.")
 @shared.algorithms
 @shared.problem_patterns
+@shared.directions
 @shared.device_name
 def command(
     files: Sequence[Path],
@@ -73,12 +83,13 @@ def command(
     listed: bool,
     algorithms: tuple[str, ...],
     patterns: Sequence[str],
+    directions: Sequence[str],
     device_name: str | None,
 ) -> None:
     """List the problems, their candidates, and why an algorithm refuses. Needs no GPU."""
     if listed and form == "csv":
         raise click.UsageError("--list is for the text format")
-    problems, device = shared.chosen_problems(files, patterns), shared.chosen_device(device_name)
+    problems, device = shared.chosen_problems(files, patterns, directions), shared.chosen_device(device_name)
     if form == "csv":
         _print_csv(problems, device, algorithms)
     else:

@@ -12,9 +12,12 @@ from convbench.errors import InputError
 @click.command("run")
 @shared.sweep_files
 @shared.problem_patterns
+@shared.directions
 @click.option("-c", "--config", metavar="TEXT", help="A candidate, as results name it. Default: the selector's choice.")
 @click.option("--launches", type=click.IntRange(1), default=3, show_default=True, help="Launches for the profiler.")
-def command(files: Sequence[Path], patterns: Sequence[str], config: str | None, launches: int) -> None:
+def command(
+    files: Sequence[Path], patterns: Sequence[str], directions: Sequence[str], config: str | None, launches: int
+) -> None:
     """Check and time one candidate on one problem, in this process, for a profiler or a sanitizer.
 
     The launches for the profiler come last, outside any graph, between cudaProfilerStart and cudaProfilerStop.
@@ -25,9 +28,11 @@ def command(files: Sequence[Path], patterns: Sequence[str], config: str | None, 
     from convbench.library.selector import require_a_kernel, select
     from convbench.plan.case import Case
 
-    problem, *others = shared.chosen_problems(files, patterns)
+    problem, *others = shared.chosen_problems(files, patterns, directions)
     if others:
-        raise InputError(f"that is {1 + len(others)} problems: choose one, as with -p '{problem.summary}'")
+        alone_in_direction = all(other.direction != problem.direction for other in others)
+        example = f"-d {problem.direction}" if alone_in_direction else f"-p '{problem.summary}'"
+        raise InputError(f"that is {1 + len(others)} problems: choose one, as with {example}")
     require_a_kernel(problem)
     candidate = Candidate.parse(config) if config else select(problem).candidate
     case = Case(problem, describe(0))

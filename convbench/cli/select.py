@@ -20,9 +20,15 @@ from convbench.problem import FIELDS
 )
 @click.option("--format", "form", type=click.Choice(("text", "csv")), default="text", show_default=True)
 @shared.problem_patterns
+@shared.directions
 @shared.device_name
 def command(
-    files: Sequence[Path], table_path: Path | None, form: str, patterns: Sequence[str], device_name: str | None
+    files: Sequence[Path],
+    table_path: Path | None,
+    form: str,
+    patterns: Sequence[str],
+    directions: Sequence[str],
+    device_name: str | None,
 ) -> None:
     """Say which candidate the library picks for each problem, and why. Needs no GPU."""
     from convbench.analysis.text import counted, named_shape
@@ -34,7 +40,7 @@ def command(
     from convbench.library.tables import user_table
 
     table = read_table(table_path) if table_path else None
-    problems, device = shared.chosen_problems(files, patterns), shared.chosen_device(device_name)
+    problems, device = shared.chosen_problems(files, patterns, directions), shared.chosen_device(device_name)
     for problem in problems:  # before anything is printed
         require_a_kernel(problem)
     if (own := table or user_table()) and device.name not in own.devices:

@@ -49,6 +49,7 @@ def _save(path: Path, rows: list[Row], algorithms: Sequence[str], *, update: boo
 )
 @shared.algorithms
 @shared.problem_patterns
+@shared.directions
 @click.option(
     "--cache",
     type=click.Choice(("cold", "warm")),
@@ -65,6 +66,7 @@ def command(
     output: Path | None,
     algorithms: tuple[str, ...],
     patterns: Sequence[str],
+    directions: Sequence[str],
     cache: str,
     dependent_launch: bool,
     exhaustive: bool,
@@ -78,7 +80,8 @@ def command(
     from convbench.cli.console import out
     from convbench.cli.measuring import measured
 
-    problems, path = shared.chosen_problems(files, patterns), output or Path("results") / f"{files[0].stem}.csv"
+    problems = shared.chosen_problems(files, patterns, directions)
+    path = output or Path("results") / f"{files[0].stem}.csv"
     check_output(path, "results file", files)
     if not output:
         _stored_rows(path)  # to refuse the file before the work; another sweep may yet add to it

@@ -1,0 +1,26 @@
+"""Problems by direction, so that a loss in one gradient does not hide in the figures of a whole training step."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from convbench.problem import Problem
+
+Item = TypeVar("Item")
+
+DIRECTIONS = ("forward", "dgrad", "wgrad", "transposed", "dgrad transposed", "wgrad transposed")
+
+
+def direction_of(problem: Problem) -> str:
+    """One of DIRECTIONS. A transposed layer runs other kernels than a plain one, so it is kept apart."""
+    if not problem.transposed:
+        return problem.direction
+    return "transposed" if problem.direction == "forward" else f"{problem.direction} transposed"
+
+
+def by_direction(items: Iterable[Item], problem_of: Callable[[Item], Problem]) -> dict[str, list[Item]]:
+    """In the order of DIRECTIONS. It is empty unless there are several, since one would only repeat the whole."""
+    groups: dict[str, list[Item]] = {direction: [] for direction in DIRECTIONS}
+    for item in items:
+        groups[direction_of(problem_of(item))].append(item)
+    present = {direction: group for direction, group in groups.items() if group}
+    return present if len(present) > 1 else {}
