@@ -1,4 +1,4 @@
-"""Host time a call of `convbench.conv`, its time on NaN, and `convbench.matmul` against cuBLAS.
+"""Host time of the convolution calls, their time on NaN, and `convbench.matmul` against cuBLAS.
 
 Needs a GPU and PyTorch. Run as `python benchmarks/library.py`.
 """
@@ -72,6 +72,27 @@ def repeated_calls() -> None:
         print(f"  {channels} channels, {dtype}: {', '.join(times)}")
 
 
+def training_calls() -> None:
+    print("Host time of the other calls, and of a forward and a backward pass, us")
+    shapes = (1, 14, 14, 64), (64, 3, 3, 64), (1, 14, 14, 64)
+    x, w, dy = (torch.zeros(shape, dtype=torch.float16, device="cuda") for shape in shapes)
+
+    def step(convolve: Callable[..., Any], *tensors: Any) -> Callable[[], object]:
+        *inputs, gradient = tensors
+        leaves = [each.detach().requires_grad_() for each in inputs]
+        return lambda: torch.autograd.grad(convolve(*leaves, padding=1), leaves, gradient)
+
+    calls = {
+        "conv_transpose": partial(convbench.conv_transpose, x, w, padding=1),
+        "conv_dgrad": partial(convbench.conv_dgrad, dy, w, 14, padding=1),
+        "conv_wgrad": partial(convbench.conv_wgrad, x, dy, 3, padding=1),
+        "both passes of conv": step(convbench.conv, x, w, dy),
+        "of torch.conv2d": step(torch.conv2d, *(each.permute(0, 3, 1, 2) for each in (x, w, dy))),
+    }
+    rounds_us = host_rounds_us(calls.values(), HOST_CALLS, HOST_ROUNDS)
+    print("  " + ", ".join(f"{name} {median(us):.1f}" for name, us in zip(calls, rounds_us, strict=True)))
+
+
 def first_calls_ms() -> list[float]:
     """Of shapes that no table holds. The first also pays for loading the library, and is left out."""
     times_ms = []
@@ -128,5 +149,6 @@ if __name__ == "__main__":
         print(torch.cuda.get_device_name())
         new_shapes()
         repeated_calls()
+        training_calls()
         non_finite_inputs()
         products()

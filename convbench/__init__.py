@@ -6,13 +6,20 @@ from typing import TYPE_CHECKING, Any
 from convbench.problem import Problem
 
 if TYPE_CHECKING:
-    from convbench.library.conv import conv
+    from convbench.library.conv_functions import conv, conv_dgrad, conv_transpose, conv_wgrad
     from convbench.library.matmul import matmul
     from convbench.library.selector import select
 
-__all__ = ["Problem", "conv", "matmul", "select"]
+__all__ = ["Problem", "conv", "conv_dgrad", "conv_transpose", "conv_wgrad", "matmul", "select"]
 
-_LIBRARY_MODULES = {"conv": "conv", "matmul": "matmul", "select": "selector"}
+_LIBRARY_MODULES = {
+    "conv": "conv_functions",
+    "conv_dgrad": "conv_functions",
+    "conv_transpose": "conv_functions",
+    "conv_wgrad": "conv_functions",
+    "matmul": "matmul",
+    "select": "selector",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The imports and names that the user docs of 0.1.0 show. Users' programs depend on them."""
+"""The imports and names that the user docs show. Users' programs depend on them."""
 
 import inspect
 from dataclasses import fields
@@ -25,6 +25,17 @@ def test_the_library_takes_its_arguments_by_name():
     assert call.args == ("x", "w", None)
     assert call.kwargs.items() >= options.items()
     assert inspect.signature(convbench.matmul).bind(a="a", b="b").args == ("a", "b")
+
+
+def test_a_layers_options_suit_its_gradients_too():
+    def defaults(function):
+        return {name: each.default for name, each in inspect.signature(function).parameters.items()}
+
+    layer = {"stride": 1, "padding": 0, "padding_end": None, "dilation": 1, "groups": 1, "tf32": False, "out": None}
+    assert defaults(convbench.conv_transpose) == defaults(convbench.conv) | {"output_padding": 0}
+    for function, first in ((convbench.conv_dgrad, ["dy", "w", "size"]), (convbench.conv_wgrad, ["x", "dy", "kernel"])):
+        assert list(defaults(function))[:3] == first
+        assert defaults(function).items() >= (layer | {"transposed": False, "output_padding": 0}).items()
 
 
 def test_errors_and_the_rule():

@@ -16,6 +16,7 @@ from convbench.library.arrays import arrays_for, compiler_traces
 from convbench.library.arrays.base import UNREADABLE, Array, Arrays, Signatures
 from convbench.library.call import CALLS_KEPT, Call, first_that_builds
 from convbench.library.views import View
+from convbench.plan.launch import Y
 from convbench.problem import MAX_EXTENT, Axes
 
 INPUTS = "a", "b"
@@ -43,6 +44,10 @@ def _through_operator(a: Array, b: Array) -> Array:
     from convbench.library import torch_operators
 
     return torch_operators.matmul(a, b)
+
+
+def needs_gradient(name: str) -> InputError:
+    return InputError(f"{name} requires grad, and matmul has no backward pass: detach it, or use torch.no_grad()")
 
 
 class _Reading(NamedTuple):
@@ -102,6 +107,8 @@ def _product(a: View, b: View, batch: Axes) -> tuple[Product, dict[str, Axes]]:
 @lru_cache(maxsize=CALLS_KEPT)
 def prepared_product(arrays: Arrays, signatures: Signatures) -> Call:
     a, b = arrays.views(signatures).values()
+    if tracked := arrays.tracked(signatures):
+        raise needs_gradient(tracked[0])
     shapes = f"a has the shape {a.shape} and b {b.shape}"
     if not (a.shape and b.shape):
         raise InputError(f"{shapes}: each needs at least one axis")
@@ -109,16 +116,16 @@ def prepared_product(arrays: Arrays, signatures: Signatures) -> Call:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
         raise InputError(f"{shapes}: their batch axes do not broadcast") from None
-    result = a.fresh(batch + a.shape[-2:-1] + b.shape[1:][-1:])
+    results = {Y.role: a.fresh(batch + a.shape[-2:-1] + b.shape[1:][-1:])}
     a, b = _matrices(a, -1), _matrices(b, -2)
     if a.shape[-1] != b.shape[-2]:
         raise InputError(f"{shapes}: the inner extents {a.shape[-1]} and {b.shape[-2]} differ")
     if 0 in a.shape + b.shape:
-        return Call(arrays, INPUTS, result, None, {})
+        return Call(arrays, INPUTS, results, None, {})
     if max(a.shape[-2:] + b.shape[-2:]) > MAX_EXTENT:
         raise InputError(f"{shapes}: a matrix may have at most {MAX_EXTENT} rows and columns")
 
     device = describe(a.ordinal)
     product, copies = _product(a, b, batch)
     plans = (plan(product, device, tile) for tile in matmul_tiles(product, device))
-    return Call(arrays, INPUTS, result, first_that_builds(plans, a.ordinal, INPUTS), copies)
+    return Call(arrays, INPUTS, results, first_that_builds(plans, a.ordinal, (*INPUTS, *results)), copies)

@@ -1,4 +1,4 @@
-"""`conv` and `matmul` on stand-ins, with no GPU."""
+"""The library's calls on stand-ins, with no GPU."""
 
 import subprocess
 import sys
@@ -6,7 +6,17 @@ import sys
 import numpy as np
 import pytest
 from array_kits import Placed, TorchKit, blank, cropped, dense, every_other, inputs, off_by_one, permuted, same
-from library_cases import LAYER, ODD, OnAnyArrays, check_matmul, layer, prefer_workspace
+from library_cases import (
+    LAYER,
+    ODD,
+    WGRAD,
+    OnAnyArrays,
+    call_for,
+    check_matmul,
+    integer_operands,
+    layer,
+    prefer_workspace,
+)
 from numpy_conv import integer_sample
 from table_rows import full_table_of, offered
 
@@ -46,6 +56,24 @@ def test_conv_on_drawn_views(cupy_kit):
         out.assert_holds(sample.y)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("direction", ["forward", "dgrad", "wgrad"])
+def test_every_direction_on_drawn_views(cupy_kit, direction, transposed):
+    random = np.random.default_rng(0)
+    for _ in range(30):
+        batch, inner, outer, *size = random.choice((1, 1, 2, 3, 8), random.integers(4, 7))
+        shape = {"batch": batch, "in_channels": inner, "out_channels": outer, "size": size}
+        problem = layer(**shape, stride=random.choice((1, 2)), direction=direction, transposed=transposed)
+        values, written = integer_operands(problem)
+        placed = {
+            role: (blank if role in written else Placed)(cupy_kit, each, shuffled(random))
+            for role, each in values.items()
+        }
+        call_for(problem, {role: each.array for role, each in placed.items()})
+        for role, each in placed.items():
+            each.assert_holds(values[role])
+
+
 def test_matmul_on_drawn_views(cupy_kit, launches):
     random = np.random.default_rng(0)
     for _ in range(400):
@@ -75,6 +103,12 @@ def test_memory_comes_from_the_arrays_device_and_not_the_current_one(cupy_kit):
     y = convbench.conv(x, w, bias, padding=1)
     same(y.host, sample.y)
     assert (y.data.device_id, cupy_kit.allocated_on, cupy_kit.getDevice()) == (1, [1, 1], 0)
+
+
+def test_both_results_of_a_weight_gradient_are_on_the_arrays_device(cupy_kit, launches):
+    values, _ = integer_operands(WGRAD)
+    results = call_for(WGRAD, {role: cupy_kit.wrap(values[role], 1) for role in ("x", "dy")})
+    assert ([each.data.device_id for each in results], launches[0].stream) == ([1, 1], 1001)
 
 
 def test_temporaries_of_a_cupy_capture_bypass_the_pool(cupy_kit, launches):
@@ -122,7 +156,7 @@ def test_gradients_are_never_lost_in_silence(torch_kit):
         with mode():
             out = torch.empty(sample.y.shape, dtype=x.dtype)
             same(torch_kit.get(convbench.conv(x, w, bias, padding=1, out=out)), sample.y)
-    with pytest.raises(InputError, match="w requires grad"):
+    with pytest.raises(InputError, match="w requires grad, and a call with `out` is not differentiable"):
         convbench.conv(x, w, bias, padding=1, out=out)
     with pytest.raises(InputError, match="a requires grad"):
         convbench.matmul(w, w.detach().mT)
@@ -135,6 +169,13 @@ def test_autograd_notices_that_out_was_overwritten(torch_kit):
     convbench.conv(*inputs(torch_kit, sample), padding=1, out=out)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_both_results_of_a_weight_gradient_get_a_new_version(torch_kit):
+    arrays = {role: torch_kit.put(each) for role, each in integer_operands(WGRAD)[0].items()}
+    before = [array._version for array in arrays.values()]
+    call_for(WGRAD, arrays)
+    assert [array._version - old for array, old in zip(arrays.values(), before, strict=True)] == [0, 0, 1, 1]
 
 
 def test_tensors_that_are_not_plain_memory_are_refused(torch_kit):

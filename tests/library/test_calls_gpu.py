@@ -1,4 +1,4 @@
-"""`conv` and `matmul` on a GPU, with CuPy's arrays and PyTorch's."""
+"""The library's calls on a GPU, with CuPy's arrays and PyTorch's."""
 
 from contextlib import ExitStack, contextmanager
 
@@ -6,7 +6,19 @@ import numpy as np
 import pytest
 from array_kits import Placed, TorchKit, blank, dense, inputs, permuted, same
 from cuda.bindings import driver as cu
-from library_cases import DEPTHWISE, LAYER, ODD, OnAnyArrays, options, prefer_workspace
+from library_cases import (
+    DEPTHWISE,
+    DGRAD,
+    LAYER,
+    ODD,
+    TRANSPOSED,
+    WGRAD,
+    OnAnyArrays,
+    call_for,
+    integer_operands,
+    options,
+    prefer_workspace,
+)
 from numpy_conv import integer_sample
 
 import convbench
@@ -127,6 +139,19 @@ def test_a_captured_first_call_replays_and_keeps_its_temporaries(kit, launches, 
             replay()
             y.assert_holds(sample.y)
         assert all(np.isnan(kit.get(each)).all() for each in bystanders)
+
+
+@pytest.mark.parametrize("problem", [TRANSPOSED, DGRAD, WGRAD], ids=lambda problem: problem.summary)
+def test_the_other_calls_replay_on_new_values(kit, problem):
+    values, written = integer_operands(problem)
+    with kit.side_stream():
+        arrays = {role: kit.put(np.full_like(each, np.nan)) for role, each in values.items()}
+        replay = kit.captured(lambda: call_for(problem, arrays))
+        for role in values.keys() - written:
+            kit.assign(arrays[role], values[role])
+        replay()
+        for role in written:
+            same(kit.get(arrays[role]), values[role])
 
 
 def test_nan_in_the_workspace_never_reaches_the_output(kit, launches):

@@ -1,4 +1,4 @@
-"""`conv` and `matmul` under PyTorch's tracers, transforms and modes: the right value, or an error."""
+"""The library's calls under PyTorch's tracers, transforms and modes: the right value, or an error."""
 
 import subprocess
 import sys
@@ -25,6 +25,12 @@ def into_a_slice(x, w):
     return buffer
 
 
+def into_a_pair(x, w):
+    dw, dbias = torch.zeros_like(x[:, :3, :]), torch.zeros_like(x[0, 0, :2], dtype=torch.float32)
+    convbench.conv_wgrad(x, x[:, 1:5, :2] * w[0, 0, 0], 3, bias=True, out=(dw, dbias))
+    return dw + dbias.sum()
+
+
 FUNCTIONS = {
     "conv": lambda x, w: convbench.conv(x, w, w[:, 0, 0], stride=2, padding=[2], padding_end=1, dilation=(2,)),
     "same": lambda x, w: convbench.conv(x, w, stride=4, padding="same"),
@@ -32,6 +38,12 @@ FUNCTIONS = {
     "fused": lambda x, w: convbench.conv(
         x, w, padding=1, scale=w[:, 1, 1].float(), activation="leaky_relu", negative_slope=0.5, residual=x[..., :4]
     ),
+    "transpose": lambda x, w: convbench.conv_transpose(
+        x[..., :4], w, x[0, 0].repeat(2), stride=3, padding=1, output_padding=2, groups=2, activation="relu"
+    ),
+    "dgrad": lambda x, w: convbench.conv_dgrad(x[..., :4], w, 11, stride=2, padding="same", groups=2),
+    "wgrad": lambda x, w: convbench.conv_wgrad(x[:, :2], w[:2], w[:, :2].shape[1:-1], groups=4, transposed=True),
+    "pair": into_a_pair,
     "matmul": lambda x, w: convbench.matmul(x, w[0].T),
 }
 
@@ -88,8 +100,9 @@ def test_a_trace_computes_on_new_values(case, device, tracer):
     assert torch.equal(traced(x, w), case.function(x, w))
 
 
-def test_an_export_keeps_its_extents_free(device):
-    function, x, w = FUNCTIONS["conv"], integers(device, 2, 16, 8), integers(device, 4, 3, 8)
+@pytest.mark.parametrize("name", ["conv", "transpose"])
+def test_an_export_keeps_its_extents_free(device, name):
+    function, x, w = FUNCTIONS[name], integers(device, 2, 16, 8), integers(device, 4, 3, 8)
     free = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
     exported = torch.export.export(Calls(function), (x, w), dynamic_shapes=(free, None)).module()
     x = integers(device, 3, 21, 8)
@@ -121,7 +134,7 @@ def test_modes_see_the_call(case):
 
 
 @pytest.mark.parametrize("traced", [False, True])
-def test_derivatives_are_refused(case, traced):
+def test_tangents_and_the_derivatives_of_torch_func_are_refused(case, traced):
     function, x, w = make_fx(case.function)(case.x, case.w) if traced else case.function, case.x, case.w
     with forward_ad.dual_level():
         assert torch.equal(function(x, w), case.y)

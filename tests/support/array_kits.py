@@ -109,6 +109,9 @@ class HostArray:
             self.data = SimpleNamespace(ptr=host.ctypes.data, device_id=ordinal)
         self.host, self.shape, self.strides, self.dtype, self.itemsize = host, shape, host.strides, dtype, host.itemsize
 
+    def fill(self, value):
+        self.host.fill(value)
+
     @property
     @contextmanager
     def device(self):
@@ -141,9 +144,6 @@ class HostKit:
     def malloc_async(self, size):
         self.graph_bytes.append(size)
         return host_memory(size)
-
-    def zeros(self, shape, dtype):
-        return self.wrap(np.zeros(shape, dtype))
 
     def copyto(self, destination, source):
         np.copyto(destination.host, source.host)

@@ -1,6 +1,7 @@
-"""What `conv` and `matmul` must do on any arrays: test_calls.py and test_calls_gpu.py both run it."""
+"""What the library's calls must do on any arrays: test_calls.py and test_calls_gpu.py both run it."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -19,6 +20,7 @@ from array_kits import (
     transposed,
 )
 from numpy_conv import DTYPES, integer_sample
+from stand_in_launcher import solve
 from table_rows import full_table_of, offered
 
 import convbench
@@ -28,7 +30,7 @@ from convbench.device import H100
 from convbench.errors import InputError
 from convbench.library import conv, tables
 from convbench.library.arrays import arrays_for
-from convbench.plan.case import Case, Extras
+from convbench.plan.case import NO_EXTRAS, Case, Extras
 from convbench.plan.sizes import dense_strides
 
 
@@ -48,11 +50,51 @@ def layer(**fields):
 LAYER, ODD = layer(), layer(in_channels=21)
 DEPTHWISE = layer(size=(4, 5, 6), groups=64, stride=(1, 2, 1), padding="same", bias=False)
 GROUPED = layer(size=(50,), groups=4, dilation=2, padding=(0,), padding_end=(3,))
+TRANSPOSED = layer(out_channels=32, stride=2, output_padding=(1, 0), transposed=True)
+DGRAD = layer(out_channels=32, stride=2, direction="dgrad", bias=False)
+WGRAD = layer(out_channels=32, stride=2, direction="wgrad")
+OTHER_CALLS = (
+    TRANSPOSED,
+    DGRAD,
+    WGRAD,
+    replace(TRANSPOSED, direction="dgrad", bias=False, groups=2),
+    replace(TRANSPOSED, direction="wgrad", groups=2),
+    replace(GROUPED, transposed=True, stride=3, dtype="tf32"),
+    replace(DEPTHWISE, direction="dgrad", dtype="bf16"),
+    replace(GROUPED, direction="wgrad", bias=False, dtype="tf32"),
+)
 
 
 def options(problem):
-    fields = ("stride", "padding", "padding_end", "dilation", "groups")
+    fields = ("stride", "padding", "padding_end", "dilation", "groups", *["output_padding"] * problem.transposed)
     return {field: getattr(problem, field) for field in fields} | {"tf32": problem.dtype == "tf32"}
+
+
+def integer_operands(problem, seed=0, extras=NO_EXTRAS):
+    """By role: small integers for those that the problem reads, and the exact results. Then the results' roles."""
+    random, operands = np.random.default_rng(seed), Case(problem, H100, extras=extras).operands
+    read = {o.role: random.integers(-3, 4, o.shape).astype(DTYPES[o.dtype]) for o in operands if not o.written}
+    results = solve(problem, read, extras.negative_slope)
+    return read | results, list(results)
+
+
+def call_for(problem, arrays, **more):
+    """The library's call for a problem, on arrays by role. Results among them are its `out`. Gives a list."""
+    written = [each.role for each in problem.operands if each.written]
+    arguments = {role: array for role, array in arrays.items() if role not in written} | options(problem)
+    if outs := tuple(arrays[role] for role in written if role in arrays):
+        arguments["out"] = outs if len(outs) > 1 else outs[0]
+    if problem.direction == "forward":
+        function = convbench.conv_transpose if problem.transposed else convbench.conv
+        arguments |= {"activation": problem.activation, "residual_after": problem.residual == "after"}
+    elif problem.direction == "dgrad":
+        function = convbench.conv_dgrad
+        arguments |= {"size": problem.size, "transposed": problem.transposed}
+    else:
+        function = convbench.conv_wgrad
+        arguments |= {"kernel": problem.kernel, "transposed": problem.transposed, "bias": problem.bias}
+    results = function(**arguments | more)
+    return list(results) if len(written) > 1 else [results]
 
 
 def prefer_workspace(problem):
@@ -258,12 +300,122 @@ class OnAnyArrays:
         ],
     )
     def test_bad_arguments_are_named(self, kit, arguments, message):
-        arguments = {"x": (1, 4, 4, 8), "w": (8, 3, 3, 8)} | arguments
-        for name, value in arguments.items():
-            if isinstance(value, tuple | np.ndarray):
-                arguments[name] = kit.put(np.zeros(value, np.float16) if isinstance(value, tuple) else value)
         with pytest.raises(InputError, match=message):
-            convbench.conv(**arguments)
+            convbench.conv(**with_arrays(kit, {"x": (1, 4, 4, 8), "w": (8, 3, 3, 8)} | arguments))
+
+    @pytest.mark.parametrize("problem", OTHER_CALLS, ids=lambda p: p.summary)
+    def test_transposed_layers_and_gradients_are_exact(self, kit, launches, problem):
+        for seed in range(2):
+            values, written = integer_operands(problem, seed)
+            results = call_for(problem, {role: kit.put(values[role]) for role in values if role not in written})
+            for role, result in zip(written, results, strict=True):
+                same(kit.get(result), values[role])
+        assert [launch.case.problem for launch in launches] == [problem] * 2
+        assert launches[0].case.is_dense
+        assert launches[0].plan is launches[1].plan
+
+    def test_a_transposed_layer_has_the_whole_epilogue_in_one_launch(self, kit, launches):
+        problem = replace(TRANSPOSED, activation="leaky_relu", residual="after")
+        values, _ = integer_operands(problem, 0, Extras("f32", "f32", 0.25))
+        arrays = {role: kit.put(values[role]) for role in values if role != "y"}
+        [y] = call_for(problem, arrays | {"y": arrays["residual"]}, negative_slope=0.25)
+        same(kit.get(y), values["y"])
+        assert [launch.case.problem for launch in launches] == [problem]
+
+    @pytest.mark.parametrize(
+        ("problem", "ways", "copied"),
+        [
+            (TRANSPOSED, {"x": cropped, "y": channels(16, 8)}, ""),
+            (DGRAD, {"dy": cropped, "dx": channels(16, 8)}, ""),
+            (DGRAD, {"dy": permuted(0, 3, 1, 2), "w": channels(0, 8), "dx": cropped}, "dy w dx"),
+            (WGRAD, {"x": channels(8, 24), "dy": channels(16, 8)}, ""),
+            (WGRAD, dict.fromkeys(("x", "dy", "dw", "dbias"), off_by_one), ""),
+            (WGRAD, {"x": cropped, "dy": cropped, "dw": channels(0, 8), "dbias": every_other}, "x dy dw dbias"),
+        ],
+    )
+    def test_the_other_calls_copy_only_what_no_kernel_takes(self, kit, launches, problem, ways, copied):
+        values, written = integer_operands(problem)
+        placed = {
+            role: (blank if role in written else Placed)(kit, each, ways.get(role, dense))
+            for role, each in values.items()
+        }
+        arrays = {role: each.array for role, each in placed.items()}
+        assert list(map(id, call_for(problem, arrays))) == [id(arrays[role]) for role in written]
+        for role, each in placed.items():
+            each.assert_holds(values[role])
+        [launch], address = launches, arrays_for(type(arrays[written[0]])).address
+        assert [role for role in arrays if getattr(launch.tensors, role) != address(arrays[role])] == copied.split()
+
+    @pytest.mark.parametrize(
+        ("problem", "result", "other", "message"),
+        [
+            (TRANSPOSED, "y", "x", "out overlaps x"),
+            (DGRAD, "dx", "dy", "out overlaps dy"),
+            (DGRAD, "dx", "w", "out overlaps w"),
+            (WGRAD, "dw", "x", r"out\[0\] overlaps x"),
+            (WGRAD, "dbias", "dy", r"out\[1\] overlaps dy"),
+            (WGRAD, "dbias", "dw", r"out\[1\] overlaps out\[0\]"),
+        ],
+    )
+    def test_no_result_may_overlap_another_array(self, kit, launches, problem, result, other, message):
+        problem = replace(problem, dtype="f32")
+        values, _ = integer_operands(problem)
+        arrays = {role: kit.put(each) for role, each in values.items()}
+        buffer = kit.put(np.zeros(values[other].size + values[result].size, np.float32))
+        for role, start in ((other, 0), (result, values[other].size - 4)):
+            arrays[role] = kit.view(buffer, values[role].shape, dense_strides(values[role].shape), start)
+        with pytest.raises(InputError, match=message):
+            call_for(problem, arrays)
+        assert not launches
+
+    @pytest.mark.parametrize("problem", [TRANSPOSED, DGRAD, WGRAD], ids=lambda p: p.summary)
+    def test_batch_0_gives_empty_results_and_zeros_for_the_weights(self, kit, launches, problem):
+        values, written = integer_operands(problem)
+        values |= {role: values[role][:0] for role in values.keys() & {"x", "dx", "y", "dy"}}
+        arrays = {role: kit.put(each) for role, each in values.items()}
+        for given in (arrays, {role: arrays[role] for role in arrays if role not in written}):
+            for role, result in zip(written, call_for(problem, given), strict=True):
+                same(kit.get(result), np.zeros_like(values[role]))
+        assert not launches
+
+    @pytest.mark.parametrize(
+        ("function", "arguments", "message"),
+        [
+            ("conv_transpose", {"w": (4, 3, 3, 8)}, r"takes 4\. .* w\[C, \*kernel, K / groups\]"),
+            ("conv_transpose", {"bias": (4,), "groups": 2}, r"bias has the shape \(4,\): expected \(8,\)"),
+            ("conv_transpose", {"output_padding": 1}, "output_padding: must be under the stride"),
+            ("conv_transpose", {"padding": "same"}, "a transposed layer takes numbers"),
+            ("conv_transpose", {"padding": 3}, "cuts away all 6 outputs"),
+            ("conv_dgrad", {"size": 5}, r"dy has the shape \(1, 2, 2, 4\): expected \(1, 3, 3, 4\), .* 5x5 k3x3"),
+            ("conv_dgrad", {"size": [1, 4, 4, 8]}, "size: expected one number, or one for each of the 2 axes"),
+            ("conv_dgrad", {"size": None}, "size: expected a whole number"),
+            ("conv_dgrad", {"dy": (1, 2, 2, 8)}, r"dy \(1, 2, 2, 8\) has 8 channels, but .* takes 4"),
+            ("conv_dgrad", {"output_padding": 1, "stride": 2}, "is only for a transposed layer"),
+            ("conv_dgrad", {"transposed": "yes"}, "transposed: expected True or False"),
+            ("conv_dgrad", {"out": (1, 2, 2, 4)}, r"out has the shape .*: expected \(1, 4, 4, 8\)"),
+            ("conv_wgrad", {"dy": (2, 2, 2, 4)}, r"dy has the shape .*: expected \(1, 2, 2, 4\)"),
+            ("conv_wgrad", {"dy": (1, 2, 4)}, "expected 4 axes, as x has"),
+            ("conv_wgrad", {"dy": np.zeros((1, 2, 2, 4), np.float32)}, "dy is f32 but x is f16"),
+            ("conv_wgrad", {"kernel": [4, 3, 3, 8]}, "kernel: expected one number, or one for each of the 2 axes"),
+            ("conv_wgrad", {"groups": 8}, "8 does not divide out_channels"),
+            ("conv_wgrad", {"bias": (4,)}, "bias: expected True or False"),
+            ("conv_wgrad", {"bias": True, "out": (4, 3, 3, 8)}, r"expected the pair \(dw, dbias\)"),
+        ],
+    )
+    def test_bad_arguments_of_the_other_calls_are_named(self, kit, function, arguments, message):
+        good = {
+            "conv_transpose": {"x": (1, 4, 4, 8), "w": (8, 3, 3, 4)},
+            "conv_dgrad": {"dy": (1, 2, 2, 4), "w": (4, 3, 3, 8), "size": 4},
+            "conv_wgrad": {"x": (1, 4, 4, 8), "dy": (1, 2, 2, 4), "kernel": 3},
+        }
+        with pytest.raises(InputError, match=message):
+            getattr(convbench, function)(**with_arrays(kit, good[function] | arguments))
+
+    def test_the_gradient_of_the_bias_is_always_f32(self, kit):
+        values, _ = integer_operands(WGRAD)
+        values["dbias"] = values["dbias"].astype(np.float16)
+        with pytest.raises(InputError, match=r"out\[1\] is f16: expected f32"):
+            call_for(WGRAD, {role: kit.put(each) for role, each in values.items()})
 
     @pytest.mark.parametrize(
         ("a", "b", "a_way", "b_way", "dtype", "copied"),
@@ -296,6 +448,12 @@ class OnAnyArrays:
     def test_matmul_names_shapes_that_do_not_fit(self, kit, a, b, message):
         with pytest.raises(InputError, match=message):
             convbench.matmul(*(kit.put(np.ones(shape, np.float32)) for shape in (a, b)))
+
+
+def with_arrays(kit, arguments):
+    """A tuple stands for an f16 array of that shape."""
+    values = {name: np.zeros(each, np.float16) if isinstance(each, tuple) else each for name, each in arguments.items()}
+    return {name: kit.put(each) if isinstance(each, np.ndarray) else each for name, each in values.items()}
 
 
 def check_matmul(kit, a, b, a_way, b_way, dtype="f32"):

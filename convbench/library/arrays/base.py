@@ -1,6 +1,7 @@
 """What a call needs of an array library."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from convbench.errors import InputError
@@ -13,6 +14,7 @@ Signatures = tuple[Any, ...]  # the names of a call's arrays, and then the signa
 
 DTYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32"}
 CHANNEL_TERMS = "scale", "bias"  # which may be fp32 beside 16-bit tensors
+OUT_PAIR = "out[0]", "out[1]"  # the names of a call's two results, of which the second is always fp32
 UNREADABLE = (AttributeError, TypeError, RuntimeError)  # what `read` raises on anything but its own strided arrays
 
 
@@ -35,6 +37,8 @@ class Arrays(ABC):
 
     kind: type
     outputs_are_new = False  # so that `out` overlaps nothing, and has no earlier version
+    # Tells a library that keeps a record of it that a kernel has changed these arrays of the caller's.
+    written: Callable[[tuple[Array, ...]], None] | None = None
 
     @abstractmethod
     def read(self, names: tuple[str, ...], arrays: tuple[Array, ...]) -> tuple[list[int], Signatures]:
@@ -55,7 +59,11 @@ class Arrays(ABC):
     def empty(self, like: Array, shape: Axes) -> Array: ...
 
     @abstractmethod
-    def zeros(self, like: Array, shape: Axes) -> Array: ...
+    def empty_f32(self, like: Array, shape: Axes) -> Array: ...
+
+    @abstractmethod
+    def clear(self, array: Array) -> None:
+        """Fills it with zeros."""
 
     @abstractmethod
     def temporary(self, like: Array, shape: Axes) -> Array:
@@ -69,9 +77,9 @@ class Arrays(ABC):
     def copy(self, destination: Array, source: Array) -> None:
         """Broadcasts."""
 
-    @abstractmethod
-    def written(self, array: Array) -> None:
-        """Tell the library that a kernel has changed the caller's array."""
+    def tracked(self, signatures: Signatures) -> list[str]:
+        """The names of the arrays whose gradients the library will ask for."""
+        return []
 
     def traced(self, *arrays: Array) -> bool:
         """Whether a call on these must go through the array library's own dispatch, for a tracer or the like to see."""
@@ -83,7 +91,7 @@ class Arrays(ABC):
         views = {name: self.view(name, signature) for name, signature in zip(names, each, strict=True)}
         (first_name, first), *others = views.items()
         for name, view in others:
-            if view.dtype != first.dtype and not (name in CHANNEL_TERMS and view.dtype == "f32"):
+            if view.dtype != first.dtype and not (name in (*CHANNEL_TERMS, OUT_PAIR[1]) and view.dtype == "f32"):
                 raise InputError(f"{name} is {view.dtype} but {first_name} is {first.dtype}: the dtypes must match")
             if view.ordinal != first.ordinal:
                 raise InputError(f"{name} is on device {view.ordinal} but {first_name} is on device {first.ordinal}")

@@ -3,10 +3,14 @@
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from convbench.errors import InputError
 from convbench.library.arrays.base import Array, Arrays, Signature, Signatures, dtype_named
 from convbench.library.views import View
 from convbench.problem import ELEMENT_BYTES, Axes
+
+FLOAT32 = np.dtype(np.float32)
 
 
 class CupyArrays(Arrays):
@@ -48,6 +52,10 @@ class CupyArrays(Arrays):
                 return self.empty(like, shape)
         return self._cupy.ndarray(shape, like.dtype)
 
+    def empty_f32(self, like: Array, shape: Axes) -> Array:
+        with like.device:
+            return self._cupy.ndarray(shape, FLOAT32)
+
     def temporary(self, like: Array, shape: Axes) -> Array:
         return self._cupy.ndarray(shape, like.dtype, self.workspace(like, prod(shape) * like.itemsize)[1])
 
@@ -61,13 +69,10 @@ class CupyArrays(Arrays):
         memory = (cuda.malloc_async if cuda.get_current_stream().is_capturing() else cuda.alloc)(size_bytes)
         return memory.ptr, memory
 
-    def zeros(self, like: Array, shape: Axes) -> Array:
-        with like.device:
-            return self._cupy.zeros(shape, like.dtype)
+    def clear(self, array: Array) -> None:
+        with array.device:
+            array.fill(0)
 
     def copy(self, destination: Array, source: Array) -> None:
         with destination.device:
             self._cupy.copyto(destination, source)
-
-    def written(self, array: Array) -> None:
-        """CuPy keeps no record."""

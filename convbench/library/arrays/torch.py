@@ -10,7 +10,7 @@ from convbench.errors import InputError
 from convbench.library.arrays.base import Array, Arrays, Signature, Signatures, TracedError, dtype_named
 from convbench.library.arrays.torch_memo import KEYS_KEPT, Memo
 from convbench.library.arrays.torch_private import (
-    increment_version,
+    increment_versions,
     is_functional,
     mode_is_active,
     raw_stream,
@@ -29,16 +29,14 @@ def is_traced(*tensors: Any) -> bool:
     return any(type(tensor) not in PLAIN or is_functional(tensor) for tensor in tensors)
 
 
-def needs_gradient(name: str) -> InputError:
-    return InputError(
-        f"{name} requires grad, and this call has no backward pass: "
-        "detach it, call under torch.no_grad(), or use convbench.torch"
-    )
+def is_tracked(tensor: Any) -> bool:
+    """Whether autograd must record a call that takes this tensor, which may be None."""
+    return tensor is not None and tensor.requires_grad and is_grad_enabled()
 
 
 def _signature(array: Array) -> Signature:
-    tracked = array.requires_grad and is_grad_enabled()
-    return array.shape, array.stride(), array.dtype, array.device, array.data_ptr() & 15, tracked, array.is_neg()
+    low_bits = array.data_ptr() & 15
+    return array.shape, array.stride(), array.dtype, array.device, low_bits, array.is_neg(), is_tracked(array)
 
 
 class _Interned(tuple[Any, ...]):
@@ -55,7 +53,7 @@ class TorchArrays(Arrays):
     watches_tracers = True  # not inside an operator, which every tracer has seen already
     address = staticmethod(torch.Tensor.data_ptr)
     stream = staticmethod(raw_stream)
-    written = staticmethod(increment_version)
+    written = staticmethod(increment_versions)
 
     def __init__(self) -> None:
         self._memo = Memo[Signatures]()
@@ -80,14 +78,16 @@ class TorchArrays(Arrays):
         return addresses, signatures
 
     def view(self, name: str, signature: Signature) -> View:
-        shape, strides, dtype, device, low_bits, tracked, negated = signature
+        shape, strides, dtype, device, low_bits, negated, _ = signature
         ordinal = self.ordinal(name, device)
-        if tracked:
-            raise needs_gradient(name)
         if negated:
             raise InputError(f"{name} is a negated view: call resolve_neg() on it")
         dtype = dtype_named(name, str(dtype).removeprefix("torch."))
         return View(tuple(shape), strides, dtype, ordinal, View.alignment_of(low_bits))
+
+    def tracked(self, signatures: Signatures) -> list[str]:
+        names, *each = signatures
+        return [name for name, (*_, tracked) in zip(names, each, strict=True) if tracked]
 
     def ordinal(self, name: str, device: Any) -> int:
         if device.type != "cuda":
@@ -99,12 +99,15 @@ class TorchArrays(Arrays):
 
     temporary = empty  # what is allocated during a capture comes from a pool that lives as long as the graph
 
+    def empty_f32(self, like: Array, shape: Axes) -> Array:
+        return like.new_empty(size=shape, dtype=torch.float32)
+
     def workspace(self, like: Array, size_bytes: int) -> tuple[int, object]:
         storage = torch.UntypedStorage(size_bytes, device=like.device)
         return storage.data_ptr(), storage
 
-    def zeros(self, like: Array, shape: Axes) -> Array:
-        return like.new_zeros(shape)
+    def clear(self, array: Array) -> None:
+        array.zero_()
 
     def copy(self, destination: Array, source: Array) -> None:
         destination.copy_(source)

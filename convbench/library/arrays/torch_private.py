@@ -29,11 +29,10 @@ REPLICATE = "_replicate_for_data_parallel"  # a module's method, which gives Dat
 empty_strided_cuda = _empty_strided_cuda
 # A device's current stream, by ordinal. torch.cuda.current_stream builds an object. A build with no CUDA has neither.
 raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-
-
-def increment_version(array: Any) -> None:
-    """The checks of torch.autograd.graph.increment_version would show in the host time of each call with `out`."""
-    _increment_version((array,))
+# Of a tuple of tensors. The checks of torch.autograd.graph.increment_version would show in each call with `out`.
+increment_versions: Any = _increment_version
+# Whether one of torch.func's transforms is on.
+func_transform_is_active = _are_functorch_transforms_active
 
 
 def mode_is_active() -> bool:

@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
+from convbench.library.arguments import named_arrays
 from convbench.library.arrays.base import Array, Signature
 from convbench.library.arrays.torch import TorchArrays
 from convbench.library.arrays.torch_private import empty_strided_cuda
 from convbench.library.call import CALLS_KEPT, Call
-from convbench.library.conv import named_arrays, prepared_call
+from convbench.library.conv import new_call, prepared_call
 from convbench.library.views import View
 from convbench.plan.sizes import dense_strides
 from convbench.problem import Axes
@@ -64,7 +65,7 @@ def convolve(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...]) -> Any
 
 def own_call(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...]) -> Call:
     """For `run`, on tensors that lie as these do. No other caller shares it."""
-    return prepared_call.__wrapped__(ARRAYS, ARRAYS.read(*named_arrays(x, w, bias, y))[1], options)
+    return new_call(ARRAYS, ARRAYS.read(*named_arrays(x, w, bias, y))[1], options)
 
 
 def run(call: Call, x: Any, w: Any, bias: Any, y: Any) -> Any:
