@@ -58,7 +58,10 @@ def facts(comparison: Comparison, rule: Rule) -> list[str]:
     if comparison.carried_over:
         lines.append(f"Not measured again since the base: {text.counted(comparison.carried_over, 'problem')}")
     lines.append(f"Overall: {_overall(comparison.overall, rule)}")
-    lines += [f"Overall, {name}: {_overall(each, rule)}" for name, each in comparison.overall_by_direction.items()]
+    directions = comparison.overall_by_direction
+    lines += [f"Overall, {name}: {_overall(overall, rule)}" for name, overall in directions.items() if overall]
+    if comparison.overall and (unjudged := [name for name, overall in directions.items() if not overall]):
+        lines.append(f"Too few problems for an overall verdict of their own: {', '.join(unjudged)}")
     return [*lines, f"Machine drift taken out: {_drift(comparison, best, rule)}"] if best else lines
 
 

@@ -116,6 +116,7 @@ def test_compare_names_the_direction_that_slowed():
 
 def test_a_small_slowdown_of_one_direction_does_not_hide_in_the_others():
     base = {problem(batch=n, direction=each): 50.0 for n in range(1, 9) for each in ("forward", "dgrad", "wgrad")}
+    base[UP] = 50.0
     slowed = {layer: 52.0 for layer in base if layer.direction == "wgrad"}
     write_results(Path("base.csv"), results(base))
     write_results(Path("new.csv"), results(base | slowed))
@@ -124,4 +125,5 @@ def test_a_small_slowdown_of_one_direction_does_not_hide_in_the_others():
     for text in (result.stdout, Path("verdict.md").read_text()):
         for words in ("Overall: same", "Overall, dgrad: same", "Overall, wgrad: slower, median +4.0% on 8 problems"):
             assert words in text
+        assert "overall verdict of their own: transposed\n" in text
         assert "Failed: wgrad slower overall\n" in text
