@@ -43,12 +43,12 @@ CHANGED = {
     }.items()
 } | {"output_padding": make(transposed=True, stride=2, output_padding=(0, 1))}
 PROBLEMS = [PLAIN, *CHANGED.values(), make(transposed=True, stride=2), make(direction="wgrad", bias=True)]
-UNSUPPORTED = [
-    (CHANGED[field], f"{field}: {str(getattr(CHANGED[field], field)).lower()}")
-    for field in VARIANT_DEFAULTS
-    if field not in ("activation", "residual")
+GRADIENTS_AND_TRANSPOSED = [
+    make(direction=direction, transposed=transposed, stride=2, bias=direction != "dgrad")
+    for direction in ("forward", "dgrad", "wgrad")
+    for transposed in (False, True)
+    if transposed or direction != "forward"
 ]
-UNSUPPORTED += [(make(direction="wgrad"), "direction: wgrad")]
 
 
 @pytest.fixture(autouse=True)
@@ -150,8 +150,18 @@ def test_a_block_of_anchors_may_be_named_residual():
         read_sweep(saved("a.yaml", text + "activation: relu\n"))
 
 
-@pytest.mark.parametrize(("layer", "reason"), UNSUPPORTED)
-def test_a_problem_that_no_kernel_takes_is_refused_with_the_field(layer, reason):
+@pytest.mark.parametrize("layer", GRADIENTS_AND_TRANSPOSED, ids=lambda layer: layer.variant)
+def test_a_gradient_or_transposed_layer_is_planned_tuned_and_selected(layer):
+    write_sweep(Path("a.yaml"), [layer])
+    chosen = best(layer)
+    assert f"    {chosen}\n" in command("plan a.yaml --list --device h100").stdout
+    write_results(Path("a.csv"), [row(layer, chosen.algorithm, 0.5, config=str(chosen))])
+    assert command("tune a.csv --export a.json").exit_code == 0
+    assert f"{layer.summary}\n  {chosen}\n  exact" in command("select a.yaml --table a.json --device h100").stdout
+
+
+def test_a_problem_that_no_kernel_takes_is_refused_with_the_field():
+    layer, reason = CHANGED["layout"], "layout: channels_first"
     write_sweep(Path("a.yaml"), [layer])
     planned = command("plan a.yaml --list --device h100").stdout
     assert all(f"{algorithm} refuses: it does not take {reason}" in planned for algorithm in ALGORITHMS)

@@ -133,14 +133,30 @@ def test_a_problem_that_the_chosen_algorithms_refuse_is_a_finding_with_the_reaso
 
 
 def test_a_problem_that_no_kernel_takes_never_reaches_a_worker():
-    Path("net.yaml").write_text(
-        "- {in_channels: 8, out_channels: 8, size: [8], kernel: 1, direction: [forward, dgrad]}"
-    )
+    Path("net.yaml").write_text("- {in_channels: 8, out_channels: 8, size: [8], kernel: 1, layout: [NLC, NCL]}")
     table, _, status = finish("net.yaml")
     assert (status, begun()) == (1, [LAYER.summary])
-    assert "direct refuses: it does not take direction: dgrad" in table
+    assert "direct refuses: it does not take layout: channels_first" in table
     rows = [row for row in read_results(Path("results/net.csv")) if row.problem != LAYER]
-    assert [(row.algorithm, row.status, row.problem.direction) for row in rows] == [("direct", "skipped", "dgrad")]
+    assert [(row.algorithm, row.status, row.problem.layout) for row in rows] == [
+        ("direct", "skipped", "channels_first")
+    ]
+
+
+def test_a_sweep_of_a_training_step_tells_the_directions_apart():
+    Path("net.yaml").write_text(
+        "- {name: a, in_channels: 8, out_channels: 8, size: [8], kernel: 1, direction: [forward, dgrad, wgrad]}"
+    )
+    table, progress, status = finish("net.yaml", "-p", "a", "-d", "dgrad", "-d", "wgrad")
+    assert status == 0
+    assert progress.splitlines()[:2] == ["[1/2] a (dgrad)", "[2/2] a (wgrad)"]
+    assert [line.split()[:3] for line in table.splitlines() if line[1:].startswith("grad")] == [
+        ["dgrad", "1", "2.00x"],
+        ["wgrad", "1", "2.00x"],
+    ]
+    assert finish("net.yaml", "-d", "forward")[2] == 0
+    winners = [row.problem.direction for row in read_results(Path("results/net.csv")) if row.rank == 1]
+    assert winners == ["dgrad", "wgrad", "forward"]
 
 
 def test_a_sweep_into_a_file_of_format_1_keeps_its_rows():
