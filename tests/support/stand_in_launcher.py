@@ -102,6 +102,7 @@ def launches(monkeypatch):
 
     def launcher(plan, ordinal, roles, real=call.Launcher):
         origin, on_gpu = origins[id(plan)], conv.describe is not host_device
+        assert set(plan.roles) <= set(roles)
         loaded = real(plan, ordinal, roles=roles) if on_gpu else None
 
         def enqueue(addresses, stream):
