@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from math import ceil, gcd, prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from convbench.problem_values import MAX_EXTENT, Axes, PerAxis, ProblemError, flag, is_list, per_axis, whole, word
 
@@ -25,8 +25,7 @@ __all__ = [
 ]
 
 ELEMENT_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "tf32": 4}
-# What sets a problem apart from a plain forward convolution. A kernel takes only the other values that it declares.
-# `output_padding` comes with `transposed`.
+# What sets a problem apart from a plain forward convolution. `output_padding` comes with `transposed`.
 VARIANT_DEFAULTS: dict[str, Any] = {
     "direction": "forward",
     "transposed": False,
@@ -99,6 +98,7 @@ class Problem:
     layout: str
     name: str = field(compare=False)
     count: int = field(compare=False)
+    least_padding: ClassVar[int] = 0
 
     def __init__(
         self,
@@ -156,8 +156,10 @@ class Problem:
                 raise ProblemError("padding_end", "cannot be given with 'same' or 'valid' padding")
             padding_end = implied_end
         values.update(
-            padding=per_axis("padding", padding, rank, 0),
-            padding_end=per_axis("padding_end", padding if padding_end is None else padding_end, rank, 0),
+            padding=per_axis("padding", padding, rank, self.least_padding),
+            padding_end=per_axis(
+                "padding_end", padding if padding_end is None else padding_end, rank, self.least_padding
+            ),
         )
         self._check()
         values.update(name=name or self.summary)
@@ -328,7 +330,9 @@ class Problem:
         *windows, channels = self._sides[1]
         if self.direction == "wgrad":
             return prod(windows)
-        if self.operation == "scatter":  # of an axis's taps, one in every stride / gcd(stride, dilation) lands on a given element
+        if (
+            self.operation == "scatter"
+        ):  # of an axis's taps, one in every stride / gcd(stride, dilation) lands on a given element
             axes = zip(self.kernel, self.stride, self.dilation, strict=True)
             landing = (ceil(taps / (step // gcd(step, gap))) for taps, step, gap in axes)
             return channels // self.groups * prod(landing)

@@ -13,6 +13,7 @@ from convbench.algorithms.common.estimates import coefficients_for
 from convbench.plan.case import Case, Refusal, require
 from convbench.plan.kernel import Coefficients, Kernel
 from convbench.plan.launch import Plan
+from convbench.plan.plain_form import plain_form
 
 KERNELS: dict[str, Kernel[Any]] = {
     kernel.name: kernel for kernel in (*tma.KERNELS, *im2col.KERNELS, *tiling2d.KERNELS, *direct.KERNELS)
@@ -51,21 +52,22 @@ class Candidate(NamedTuple):
         return KERNELS[self.kernel].family
 
     def estimate_us(self, case: Case, fit: Coefficients | None = None) -> float:
-        return KERNELS[self.kernel].estimate_us(case, self.config, fit or coefficients_for(case.device.name))
+        fit = fit or coefficients_for(case.device.name)
+        return KERNELS[self.kernel].estimate_us(plain_form(case), self.config, fit)
 
     def plan(self, case: Case) -> Plan:
-        return KERNELS[self.kernel].plan(case, self.config)
+        return KERNELS[self.kernel].plan(plain_form(case), self.config)
 
 
 def candidates(case: Case, algorithm: str) -> list[Candidate]:
     """An algorithm's candidates. If it has none, the Refusal gives the reason of its most general kernel."""
     found, reasons = [], []
-    for name, kernel in KERNELS.items():
-        if algorithm == kernel.family:
-            try:
-                found += [Candidate(name, config) for config in kernel.candidates(case)]
-            except Refusal as refusal:
-                reasons.append(str(refusal))
+    family = [kernel for kernel in KERNELS.values() if kernel.family == algorithm]
+    for kernel in sorted(family, key=lambda kernel: len(kernel.undeclared(case.problem))):
+        try:
+            found += [Candidate(kernel.name, config) for config in kernel.candidates(case)]
+        except Refusal as refusal:
+            reasons.append(str(refusal))
     require(found, reasons[0] if reasons else "no tile fits the registers and shared memory")
     return found
 

@@ -1,6 +1,7 @@
 """A problem as a kernel meets it: on a device, with its operands laid out in memory."""
 
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property, lru_cache
 from math import gcd, prod
 from typing import NamedTuple
@@ -8,7 +9,9 @@ from typing import NamedTuple
 from convbench.device import Device
 from convbench.errors import InputError
 from convbench.plan.layout import Layout, Placement, dense_layout
+from convbench.plan.scatter import Scatter
 from convbench.plan.sizes import CHUNK_BYTES
+from convbench.plan.structs import Pointer
 from convbench.problem import Operand, Problem
 
 # For what follows from a case and a configuration: it is needed to list it, and again for its estimate.
@@ -42,8 +45,13 @@ class Case:
     """Its per-axis fields are (depth, height, width): a lower rank gains leading axes of extent 1.
 
     An operand that `layout` leaves out is dense and aligned. The kernels take contiguous channels, an output and a
-    residual whose pixels lie one pitch apart, and dense weights, scale and bias.
+    residual whose pixels lie one pitch apart, and dense weights, scale and bias. In a weight gradient the pixels
+    of both inputs lie one pitch apart.
     """
+
+    # A kernel sees a case in its plain form (plain_form.py), which says whose addresses these are.
+    x, w, y = Pointer("x"), Pointer("w"), Pointer("y")
+    scatter: Scatter | None = None  # if so, `problem` is its first phase
 
     def __init__(
         self,
@@ -54,6 +62,7 @@ class Case:
         extras: Extras = NO_EXTRAS,
     ) -> None:
         self.problem, self.device, self.extras = problem, device, extras
+        self._source: Case | None = None
         dense = dense_layout(problem)
         self.layout = dense | (layout or {})
         self.is_dense = all(self.layout[role] == placement for role, placement in dense.items())
@@ -68,18 +77,18 @@ class Case:
         self.group_in, self.group_out = problem.in_channels // problem.groups, problem.out_channels // problem.groups
         self.element_bytes = problem.element_bytes
         # The stride of an axis of extent 1 is never applied, so it must not count against alignment.
-        x_axes = zip(self._placement("x").strides[:-1], problem.x_shape, strict=False)
+        x_axes = zip(self.placement("x").strides[:-1], problem.x_shape, strict=False)
         batch_stride, *strides = (stride if extent > 1 else 0 for stride, extent in x_axes)
         self.x_batch_stride, self.x_strides = batch_stride, (*zeros, *strides)
-        self.y_pitch = self._placement("y").strides[-2]
+        self.y_pitch = self.placement("y").strides[-2]
         self.residual_pitch = self.layout["residual"].strides[-2] if "residual" in dense else 0
 
-    def _placement(self, role: str) -> Placement:
+    def placement(self, role: str) -> Placement:
         """Of x, w or y, or of the gradient that takes its place."""
         return self.layout.get(role) or self.layout[f"d{role}"]
 
     def _vector(self, role: str, multiples: Iterable[int]) -> int:
-        return gcd(max(1, self._placement(role).alignment_bytes // self.element_bytes), *multiples)
+        return gcd(max(1, self.placement(role).alignment_bytes // self.element_bytes), *multiples)
 
     def x_vector(self, *runs: int) -> int:
         """The most elements in one aligned load from x, where it is read in runs of these lengths."""
@@ -95,7 +104,30 @@ class Case:
 
     def unpruned(self) -> "Case":
         """The same, listing all legal candidates."""
-        return Case(self.problem, self.device, self.layout, True, self.extras)
+        case = copy(self)
+        case.skips_slow = case.skips_cramped = False
+        return case
+
+    def derived(self, problem: Problem, layout: Layout) -> "Case":
+        """Another problem on the same memory."""
+        case = Case(problem, self.device, layout, extras=self.extras)
+        case.x, case.w, case.y, case.scatter, case._source = self.x, self.w, self.y, self.scatter, self.original
+        case.skips_slow, case.skips_cramped = self.skips_slow, self.skips_cramped
+        return case
+
+    @property
+    def original(self) -> "Case":
+        """As the caller has it."""
+        return self._source or self
+
+    @property
+    def phases(self) -> int:
+        return self.scatter.phases if self.scatter else 1
+
+    @property
+    def filter_taps(self) -> int:
+        """Of all phases."""
+        return self.scatter.taps if self.scatter else prod(self.taps)
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
@@ -125,9 +157,10 @@ class Case:
     def wide_offsets(self) -> bool:
         """Whether an offset may not fit in 31 bits."""
         p = self.problem
-        x_span = 1 + sum((n - 1) * stride for n, stride in zip(p.x_shape, self._placement("x").strides, strict=True))
-        return max(x_span, prod(p.w_shape), (p.pixels + 4096) * self.y_pitch) >= 2**31
+        x_span = 1 + sum((n - 1) * stride for n, stride in zip(p.x_shape, self.placement("x").strides, strict=True))
+        weights = p.out_channels * self.filter_taps * self.group_in
+        return max(x_span, weights, (p.pixels * self.phases + 4096) * self.y_pitch) >= 2**31
 
     @cached_property
     def memory_us(self) -> float:
-        return 1e6 * self.problem.traffic_bytes / self.device.memory_bytes_per_s
+        return 1e6 * self.original.problem.traffic_bytes / self.device.memory_bytes_per_s

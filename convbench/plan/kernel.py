@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from convbench.plan.case import Case, Refusal, require
 from convbench.plan.launch import Plan
+from convbench.plan.plain_form import plain_form
 from convbench.problem import ELEMENT_BYTES, VARIANT_DEFAULTS, Problem
 
 Config = TypeVar("Config")
@@ -16,7 +17,16 @@ Coefficients = SimpleNamespace
 
 HOPPER = 90
 # What a kernel supports where it says nothing: each dtype, and no variant of the plain forward convolution.
-SUPPORTED_BY_DEFAULT = {"dtype": tuple(ELEMENT_BYTES)} | {name: (value,) for name, value in VARIANT_DEFAULTS.items()}
+# A problem's `operation` stands for its direction, and for whether it is transposed.
+SUPPORTED_BY_DEFAULT = {"dtype": tuple(ELEMENT_BYTES), "operation": ("gather",)} | {
+    name: (value,) for name, value in VARIANT_DEFAULTS.items() if name not in ("direction", "transposed")
+}
+
+
+def _field_text(problem: Problem, name: str) -> str:
+    if name == "operation":
+        name = "transposed" if problem.transposed and problem.direction == "forward" else "direction"
+    return f"{name}: {str(getattr(problem, name)).lower()}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +34,8 @@ class Kernel(Generic[Config]):
     source: str  # its file under kernels/. The folder is its family, and the stem names it and its function
     # A named tuple of whole numbers: its free choices. A new one needs a default, which stored entries then get.
     config: type[Config]
-    configs: Callable[[Case], Iterable[Config]]  # for a case that it supports; may raise a Refusal with the reason
+    # These three take the plain form of a case that it supports. The first may raise a Refusal with the reason.
+    configs: Callable[[Case], Iterable[Config]]
     estimate_us: Callable[[Case, Config, Coefficients], float]  # only orders them
     plan: Callable[[Case, Config], Plan]
     supports: Mapping[str, Collection[Any]] = field(default_factory=dict)  # the values that it takes, by problem field
@@ -43,7 +54,7 @@ class Kernel(Generic[Config]):
     def undeclared(self, problem: Problem) -> list[str]:
         """The problem's fields whose values it does not take, such as `activation: relu`."""
         return [
-            f"{name}: {str(getattr(problem, name)).lower()}"
+            _field_text(problem, name)
             for name, by_default in SUPPORTED_BY_DEFAULT.items()
             if getattr(problem, name) not in self.supports.get(name, by_default)
         ]
@@ -53,7 +64,7 @@ class Kernel(Generic[Config]):
         if undeclared := self.undeclared(case.problem):
             raise Refusal(f"it does not take {' and '.join(undeclared)}")
         require(case.device.arch == HOPPER or not self.needs_hopper, "it needs a Hopper GPU")
-        return self.configs(case)
+        return self.configs(plain_form(case))
 
     def config_of(self, parameters: Mapping[str, Any]) -> Config:
         """From outside data."""

@@ -143,6 +143,14 @@ struct alignas(4 * ceil_div(COUNT, PER_WORD)) Vector {
 };
 using Chunk = Vector<PER_CHUNK>;
 
+// Two elements that go to different places. They are still converted as a pair: ptxas joins single conversions
+// itself, and NVRTC 13.0 then moves them ahead of the wait for the products that they read.
+inline void store_apart(const float* values, Element* first, bool first_wanted, Element* second, bool second_wanted) {
+  const Vector<2> pair = Vector<2>::of(values);
+  Vector<1>{pair.words[0]}.store_global(first, first_wanted);
+  Vector<1>{IS_16_BIT ? pair.words[0] >> 16 : pair.words[1 / PER_WORD]}.store_global(second, second_wanted);
+}
+
 // A chunk put together from single elements; `element(i)` gives the bits of the i-th.
 template <class Source>
 inline Chunk gather_chunk(Source element) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/geometry.cuh"
+#include "common/ptx.cuh"
 
 constexpr int RANK = given::RANK;  // the axes before the last RANK compile out
 constexpr bool PADDED = given::PADDED;
@@ -49,6 +50,34 @@ inline bool is_inside(const Geometry& g, const Place& pixel, const Place& tap) {
     for (int axis = FIRST_AXIS; axis < 3; ++axis) inside &= g.covers(axis, pixel.at[axis] + tap.at[axis]);
   }
   return inside;
+}
+
+struct Source {
+  const Element* from;
+  bool wanted;  // or else zeros are written
+};
+
+// Copies COUNT vectors into shared memory, GAP elements apart: by cp.async, or by plain loads where a vector is 2
+// bytes.
+template <int VECTOR, int COUNT, int GAP, class Sources>
+inline void copy_vectors(Element* to, Sources source) {
+  constexpr int BYTES = Vector<VECTOR>::BYTES;
+  if constexpr (BYTES > 2) {
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+      const Source s = source(i);
+      copy_async<BYTES>(shared_address(to + i * GAP), s.from, s.wanted);
+    }
+  } else {
+    Vector<VECTOR> loaded[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+      const Source s = source(i);
+      loaded[i] = Vector<VECTOR>::load(s.from, s.wanted);
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) loaded[i].store(to + i * GAP);
+  }
 }
 
 // How blocks are numbered. Channel tiles go fastest, so that blocks which read the same pixels run together.

@@ -20,6 +20,14 @@ inline void load_matrices(u32 (&to)[4], u32 row) {
                : "memory");
 }
 
+// The same for 16-bit elements, with each matrix transposed.
+inline void load_transposed(u32 (&to)[4], u32 row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(row)
+               : "memory");
+}
+
 inline u32 transpose_matrix(u32 pair) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
   return pair;

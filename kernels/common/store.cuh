@@ -7,14 +7,6 @@
 constexpr int Y_VECTOR = given::Y_VECTOR;
 static_assert(PER_CHUNK % Y_VECTOR == 0);
 
-// Two elements that go to different places. They are still converted as a pair: ptxas joins single conversions
-// itself, and NVRTC 13.0 then moves them ahead of the wait for the products that they read.
-inline void store_apart(const float* values, Element* first, bool first_wanted, Element* second, bool second_wanted) {
-  const Vector<2> pair = Vector<2>::of(values);
-  Vector<1>{pair.words[0]}.store_global(first, first_wanted);
-  Vector<1>{IS_16_BIT ? pair.words[0] >> 16 : pair.words[1 / PER_WORD]}.store_global(second, second_wanted);
-}
-
 // Stores the first `remaining` of COUNT neighbouring channels.
 template <int COUNT>
 inline void store_channels(Element* to, const float* values, int remaining) {

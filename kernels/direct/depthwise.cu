@@ -44,7 +44,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         if (tap_row < 0 || tap_row >= PASS_ROWS) continue;
 #pragma unroll
         for (int tap = 0; tap < TAPS_WIDE; ++tap)
-          add_tap(sums[row], inputs[in_row], tap, tile.weights((pass * PASS_ROWS + tap_row) * TAPS_WIDE + tap));
+          if (tile.phase.has_tap(plane, first_row + tap_row, tap))
+            add_tap(sums[row], inputs[in_row], tap, tile.weights((pass * PASS_ROWS + tap_row) * TAPS_WIDE + tap));
       }
     }
   }

@@ -30,7 +30,7 @@ constexpr int PAIRS = 4;                           // of channels, in a warp
 constexpr int CHANNEL_WARPS = TILE_CHANNELS / (2 * PAIRS);
 constexpr int PIXEL_BYTES = ELEMENT_BYTES * TILE_CHANNELS;
 constexpr int UNITS = WIDTH / 4 * IMAGES * (HEIGHT / ROWS);
-static_assert(IS_16_BIT && TAPS_DEEP == 1 && TMA_STORES);
+static_assert(IS_16_BIT && TAPS_DEEP == 1 && TMA_STORES && !PHASED);
 static_assert(WIDTH % 8 == 0 && PATCH_WIDTH % 8 == 0 && PATCH_WIDTH >= WIDTH + 4 * (QUADS - 1));
 static_assert(HEIGHT % ROWS == 0 && UNITS <= 16 * CONSUMER_WARPS / CHANNEL_WARPS);
 
@@ -42,14 +42,16 @@ inline void load_bands(Bands& bands, const Element* w, int first_channel, bool e
   // A lane holds one input pixel of a quad, for one output pixel and one channel of the pair.
   const int side = lane_index() / 4 % 2;
   const int first_tap = lane_index() % 4 - lane_index() / 8;
-  w += (first_channel + side) * i64(TAPS_HIGH * TAPS_WIDE) + first_tap;
+  constexpr int TAPS = TAPS_HIGH * TAPS_WIDE;
+  constexpr int NEXT_TAP = SCATTERS ? -1 : 1;  // a scatter takes them in reverse
+  w += (first_channel + side) * i64(TAPS) + (SCATTERS ? TAPS - 1 : 0) + first_tap * NEXT_TAP;
 #pragma unroll
   for (int row = 0; row < TAPS_HIGH; ++row)
 #pragma unroll
     for (int quad = 0; quad < QUADS; ++quad)
 #pragma unroll
       for (int pair = 0; pair < PAIRS; ++pair) {
-        const Element* from = w + (2 * pair * TAPS_HIGH + row) * TAPS_WIDE + 4 * quad;
+        const Element* from = w + 2 * pair * TAPS + (row * TAPS_WIDE + 4 * quad) * NEXT_TAP;
         const u32 weight = Vector<1>::load(from, exists && u32(first_tap + 4 * quad) < TAPS_WIDE).words[0];
         bands[row][quad][pair] = weight << 16 * side;
       }

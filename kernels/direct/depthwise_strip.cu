@@ -26,7 +26,8 @@ inline void convert(StepValues& values, const StepInputs& inputs) {
 }
 
 // Each live row grows a step older, and a new one starts. Afterwards sums[age] is the row that began `age` steps ago.
-inline void add_step(OutputRow (&sums)[LIVE], const StepValues& values, const Channels (&weights)[TAPS]) {
+inline void add_step(OutputRow (&sums)[LIVE], const StepValues& values, const Channels (&weights)[TAPS],
+                     const Phase& phase) {
 #pragma unroll
   for (int age = LIVE - 1; age >= 0; --age) {
 #pragma unroll
@@ -38,7 +39,8 @@ inline void add_step(OutputRow (&sums)[LIVE], const StepValues& values, const Ch
       if (tap_row >= TAPS_HIGH) continue;
 #pragma unroll
       for (int tap = 0; tap < TAPS_WIDE; ++tap)
-        add_tap(sums[age], values[row], tap, weights[(plane * TAPS_HIGH + tap_row) * TAPS_WIDE + tap]);
+        if (phase.has_tap(plane, tap_row, tap))
+          add_tap(sums[age], values[row], tap, weights[(plane * TAPS_HIGH + tap_row) * TAPS_WIDE + tap]);
     }
   }
 }
@@ -82,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
       StepValues values;
       convert(values, oldest);
       load(oldest, step + AHEAD);
-      add_step(sums, values, weights);
+      add_step(sums, values, weights, tile.phase);
       tile.finish_and_store(sums[LIVE - 1], step - (LIVE - 1), step >= LIVE - 1);
       ++step;
     }

@@ -1,4 +1,4 @@
-// Direct convolution on the fp32 cores, with no shared memory. It takes every valid problem.
+// Direct convolution on the fp32 cores, with no shared memory. It takes every gather and scatter.
 //
 // Mapping. A thread computes PIXELS output pixels by a run of CHANNELS output channels of one group. It walks the taps,
 // and within a tap the group's input channels, X_VECTOR a step. Neighbouring threads take LANES runs of channels and
@@ -9,6 +9,7 @@
 #include "common/long_sum.cuh"
 #include "common/ptx.cuh"
 
+constexpr bool SCATTERS = given::SCATTERS;  // then the Geometry has the layer's own filter, and the whole output
 constexpr int PIXELS = given::PIXELS;
 constexpr int CHANNELS = given::CHANNELS;
 constexpr int LANES = given::LANES;
@@ -37,31 +38,9 @@ inline void add_products(Sums& sums, const Vector<X_VECTOR> (&inputs)[PIXELS],
       for (int j = 0; j < CHANNELS; ++j) sums[p][j] = fmaf(inputs[p][e], weights[j][e], sums[p][j]);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    direct(const Element* x, const Element* w, const __grid_constant__ Epilogue epilogue, Element* y,
-           const __grid_constant__ Geometry g, const Runs runs) {
-  u32 tile = blockIdx.x;
-  u32 group = runs.channel_tiles.peel(tile) * LANES + threadIdx.x % LANES;
-  const int first_channel = runs.of_group.peel(group) * CHANNELS;
-  const int channels = g.group_out - first_channel;  // that remain in the group
-  const int out_channel = group * g.group_out + first_channel;
-  const Offset first_pixel = Offset(tile) * (PIXEL_LANES * PIXELS) + threadIdx.x / LANES;
-  Place pixels[PIXELS];
-#pragma unroll
-  for (int p = 0; p < PIXELS; ++p) pixels[p] = place_of_pixel(g, first_pixel + p * PIXEL_LANES);
-  await_previous_kernel();
-  if (group >= g.groups) return;
-  x += group * g.group_in.value;
-  w += i64(out_channel) * g.depth;
-  ChannelTerms terms[CHANNELS];
-  const auto load_terms = [&] {
-#pragma unroll
-    for (int j = 0; j < CHANNELS; ++j) terms[j] = epilogue.terms(out_channel + j, j < channels);
-  };
-  if constexpr (SMALL_TILE) load_terms();
-
-  Sums sums = {};
-  LongSum<Sums> long_sum;
+// In these two, x and w start at the thread's first channel, of which `channels` remain in the group.
+inline void add_gathered(Sums& sums, LongSum<Sums>& long_sum, const Element* x, const Element* w, const Geometry& g,
+                         const Place (&pixels)[PIXELS], int channels) {
 #pragma unroll 1
   for (u32 k = 0; k < g.depth;) {  // a filter row at a time
     Place tap = place_of_tap(g, k);
@@ -85,6 +64,69 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       tap.at[2] += g.dilation[2];
       tap.offset += Offset(g.dilation[2] * g.x_stride[2]);
     }
+  }
+}
+
+// Each output tries every tap of the filter. See common/scatter.cuh for the layout of the weights.
+inline void add_scattered(Sums& sums, LongSum<Sums>& long_sum, const Element* x, const Element* w, const Geometry& g,
+                          Offset first_pixel, int channels) {
+  const Offset in_channel_pitch = Offset(g.filter_taps()) * g.group_out;
+#pragma unroll 1
+  for (u32 tap = 0; tap < g.filter_taps(); ++tap, w += g.group_out) {
+    Offset sources[PIXELS];
+    bool lands[PIXELS], any_lands = false;
+#pragma unroll
+    for (int p = 0; p < PIXELS; ++p) {
+      lands[p] = g.find_source<FIRST_AXIS>(sources[p], min(first_pixel + p * PIXEL_LANES, Offset(g.pixels - 1)), tap);
+      any_lands |= lands[p];
+    }
+    if (!any_lands) continue;
+#pragma unroll 1
+    for (u32 c = 0; c < g.group_in.value; ++c) {
+      float weights[CHANNELS];
+#pragma unroll
+      for (int j = 0; j < CHANNELS; ++j) weights[j] = Vector<1>::load(w + c * in_channel_pitch + j, j < channels)[0];
+#pragma unroll
+      for (int p = 0; p < PIXELS; ++p) {
+        const float input = Vector<1>::load(x + Offset(sources[p] + c), lands[p])[0];
+#pragma unroll
+        for (int j = 0; j < CHANNELS; ++j)
+          if (lands[p]) sums[p][j] = fmaf(input, weights[j], sums[p][j]);
+      }
+      if (long_sum.ends_segment()) long_sum.carry(sums);
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    direct(const Element* x, const Element* w, const __grid_constant__ Epilogue epilogue, Element* y,
+           const __grid_constant__ Geometry g, const Runs runs) {
+  u32 tile = blockIdx.x;
+  u32 group = runs.channel_tiles.peel(tile) * LANES + threadIdx.x % LANES;
+  const int first_channel = runs.of_group.peel(group) * CHANNELS;
+  const int channels = g.group_out - first_channel;  // that remain in the group
+  const int out_channel = group * g.group_out + first_channel;
+  const Offset first_pixel = Offset(tile) * (PIXEL_LANES * PIXELS) + threadIdx.x / LANES;
+  Place pixels[PIXELS];
+#pragma unroll
+  for (int p = 0; p < PIXELS; ++p) pixels[p] = place_of_pixel(g, first_pixel + p * PIXEL_LANES);
+  await_previous_kernel();
+  if (group >= g.groups) return;
+  x += group * g.group_in.value;
+  ChannelTerms terms[CHANNELS];
+  const auto load_terms = [&] {
+#pragma unroll
+    for (int j = 0; j < CHANNELS; ++j) terms[j] = epilogue.terms(out_channel + j, j < channels);
+  };
+  if constexpr (SMALL_TILE) load_terms();
+
+  Sums sums = {};
+  LongSum<Sums> long_sum;
+  if constexpr (SCATTERS) {
+    w += Offset(group) * g.group_in.value * g.filter_taps() * g.group_out + first_channel;
+    add_scattered(sums, long_sum, x, w, g, first_pixel, channels);
+  } else {
+    add_gathered(sums, long_sum, x, w + i64(out_channel) * g.depth, g, pixels, channels);
   }
   long_sum.collect(sums);
   if constexpr (!SMALL_TILE) load_terms();

@@ -3,7 +3,8 @@
 // Mapping. A bundle is a few whole groups, whose inputs are whole chunks and whose outputs are a multiple of 8. A tile
 // holds BUNDLES of them, and each is a product of its own: wgmma is only BUNDLE_OUT wide. A bundle's weights are
 // block-diagonal, and filled up with zeros to whole k-steps. ldmatrix gathers a tap from the patch, so the input is
-// read once whatever the stride. See hopper/packed.cuh for the roles and shared memory.
+// read once whatever the stride. See hopper/packed.cuh for the roles and shared memory. The taps that a phase of a
+// scatter lacks are zeros too.
 //
 // Limits. The pointer and strides of x are multiples of 16 bytes.
 
@@ -20,7 +21,7 @@ constexpr int BUNDLE_IN = BUNDLE_GROUPS * GROUP_IN;
 constexpr int BUNDLE_OUT = BUNDLE_GROUPS * GROUP_OUT;
 constexpr int TAPS = TAPS_DEEP * TAPS_HIGH * TAPS_WIDE;
 constexpr int BUNDLE_K_STEPS = ceil_div(BUNDLE_IN * ELEMENT_BYTES, K_STEP_BYTES);  // at one tap
-static_assert(DTYPE != F32);
+static_assert(DTYPE != F32 && (W_VECTOR == 1 || !SCATTERS));
 static_assert(BUNDLE_IN % PER_CHUNK == 0 && BUNDLE_OUT % 8 == 0 && GROUP_IN % W_VECTOR == 0);
 static_assert(K_STEPS == TAPS * BUNDLE_K_STEPS && TILE_CHANNELS == BUNDLES * BUNDLE_OUT);
 
@@ -76,15 +77,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             const __grid_constant__ Epilogue epilogue, const __grid_constant__ Tiles tiles,
             const __grid_constant__ Patches patches, const __grid_constant__ Originals originals,
             const __grid_constant__ Pitches pitches) {
+  const Phase phase = tiles.origin(blockIdx.x).phase;  // of all the block's tiles
   const auto weights = [&](u32 channel, u32 chunk, bool wanted) {
     constexpr int TAP_CHUNKS = 2 * BUNDLE_K_STEPS;
     // The chunk's first input channel, counted from the start of this output channel's own group.
     const int first = chunk % TAP_CHUNKS * PER_CHUNK - channel / GROUP_OUT % BUNDLE_GROUPS * GROUP_IN;
-    const Element* from = originals.w + (i64(channel) * TAPS + chunk / TAP_CHUNKS) * GROUP_IN + first;
+    const int tap = chunk / TAP_CHUNKS;
+    const Element* from = originals.w + (i64(channel) * TAPS + tap) * GROUP_IN + first;
+    int step = 1;  // to the next input channel
+    if constexpr (SCATTERS) {
+      const int row = tap / TAPS_WIDE, deep = row / TAPS_HIGH, high = row % TAPS_HIGH, wide = tap % TAPS_WIDE;
+      wanted &= phase.has_tap(deep, high, wide);
+      step = tiles.phases.filter_taps() * GROUP_OUT;
+      from = originals.w + i64(int(channel / GROUP_OUT * GROUP_IN) + first) * step +
+             tiles.phases.filter_tap(phase, deep, high, wide) * GROUP_OUT + channel % GROUP_OUT;
+    }
     Vector<W_VECTOR> pieces[PER_CHUNK / W_VECTOR];
 #pragma unroll
     for (int e = 0; e < PER_CHUNK; e += W_VECTOR)
-      pieces[e / W_VECTOR] = Vector<W_VECTOR>::load(from + e, wanted && u32(first + e) < GROUP_IN);
+      pieces[e / W_VECTOR] = Vector<W_VECTOR>::load(from + e * step, wanted && u32(first + e) < GROUP_IN);
     return gather_chunk([&](int e) {
       const u32 word = pieces[e / W_VECTOR].words[e % W_VECTOR / PER_WORD];
       return IS_16_BIT ? word >> e % W_VECTOR % 2 * 16 & 0xffff : word;

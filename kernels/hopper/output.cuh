@@ -7,14 +7,12 @@
 
 #include "common/epilogue.cuh"
 #include "common/store.cuh"
-#include "hopper/pipeline.cuh"
+#include "hopper/tiles.cuh"
 
 constexpr bool STAGES_OUTPUT = given::STAGES_OUTPUT;
 constexpr int STAGING_ROW_BYTES = given::STAGING_ROW_BYTES;  // of one position, in one box of the staging buffer
 // Groups take the place of the D axis in the tensor maps of x and y, so that TMA clips at a group's end.
 constexpr bool GROUP_AXIS = given::GROUP_AXIS;
-// The block has one tile, so its staging buffer, or its inbox under split-K, lies over the rings.
-constexpr bool OVERLAID = given::OVERLAID;
 static_assert(STAGING_ROW_BYTES % 16 == 0);
 static_assert(STAGES_OUTPUT || !TMA_STORES);
 
@@ -34,6 +32,8 @@ struct OutputMaps {
 struct Staging {
   int offset, box_bytes;
   int moved_bytes;  // of a box, which TMA loads or stores
+  // TMA steps over the other phases' pixels, which count towards its limit of 256. So a long row moves in pieces.
+  int pieces, piece_width;
 
   // In bytes from the start of shared memory.
   u32 at(u32 position, u32 channel) const {
@@ -107,12 +107,18 @@ struct Staging {
   template <class Visit>
   int for_boxes(const Tiles& tiles, const Origin& o, Visit visit) const {
     const int first_channel = o.channel + (GROUP_AXIS ? 0 : tiles.group_start(o));
-    const int plane = GROUP_AXIS ? o.group : o.at[0];
+    const int plane = GROUP_AXIS ? o.group : tiles.phases.output(o.phase, 0, o.at[0]);
+    const int row = tiles.phases.output(o.phase, 1, o.at[1]);
     int boxes = 0;
 #pragma unroll
     for (int channel = 0; channel < TILE_CHANNELS; channel += BOX_CHANNELS) {
       if (o.channel + channel >= tiles.out_channels) continue;
-      visit(shared_address(shared_memory) + at(0, channel), first_channel + channel, o.at[2], o.image, o.at[1], plane);
+#pragma unroll 1
+      for (int piece = 0; piece < (PHASED ? pieces : 1); ++piece) {
+        const int position = piece * piece_width;
+        visit(shared_address(shared_memory) + at(0, channel) + position * STAGING_ROW_BYTES, first_channel + channel,
+              tiles.phases.output(o.phase, 2, o.at[2] + position), o.image, row, plane);
+      }
       ++boxes;
     }
     return boxes;

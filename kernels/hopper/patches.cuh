@@ -36,9 +36,7 @@ inline void move_patches(const OutputMaps& outputs, const Tiles& tiles, const Pa
   XRing ring{patches.slots};
   for (u32 tile = blockIdx.x; tile < tiles.count; tile += gridDim.x) {
     Origin corner = tiles.origin(tile);
-#pragma unroll
-    for (int axis = 0; axis < 3; ++axis)
-      corner.at[axis] = corner.at[axis] * patches.stride[axis] - patches.padding[axis];
+    tiles.move_to_input(corner, patches.stride, patches.padding);
     ring.claim(patches.bytes);
     load(ring, corner);
     ring.advance();

@@ -19,15 +19,18 @@
 // The storer is one thread where TMA can store the output. Else it is each thread of the consumer that staged the tile.
 #pragma once
 
+#include "common/divisor.cuh"
 #include "hopper/sync.cuh"
 #include "hopper/tensor_map.cuh"
-#include "hopper/tiles.cuh"
+#include "hopper/tile_sums.cuh"
 
 constexpr int THREADS = given::THREADS;
 constexpr int CONSUMERS = given::CONSUMERS;
 constexpr int MULTICAST = given::MULTICAST;  // blocks that share each load of x
 constexpr int SPLIT_K = given::SPLIT_K;      // blocks that share the depth of a tile
 constexpr bool TMA_STORES = given::TMA_STORES;
+// The block has one tile, so its staging buffer, or its inbox under split-K, lies over the rings.
+constexpr bool OVERLAID = given::OVERLAID;
 constexpr int MAX_X_SLOTS = given::MAX_X_SLOTS;
 constexpr int MAX_W_SLOTS = given::MAX_W_SLOTS;
 constexpr int BARRIER_BYTES = given::BARRIER_BYTES;  // at the start of shared memory

@@ -7,6 +7,7 @@
 
 #include "common/geometry.cuh"
 #include "common/mma.cuh"
+#include "common/scatter.cuh"
 
 // The problem as the caller has it, before any folding or repacking.
 struct Originals {
@@ -22,8 +23,8 @@ struct OutputIndex {
   int channel;
 };
 
-// It stops at the first NaN, so an input that is full of them costs one term an output.
-inline float plain_sum(const Originals& originals, u32 pixel, int channel) {
+// These two stop at the first NaN, so an input that is full of them costs one term an output.
+inline float gathered_sum(const Originals& originals, u32 pixel, int channel) {
   const Geometry& g = originals.geometry;
   const Element* w = originals.w + i64(channel) * g.depth;
   double sum = 0;
@@ -46,6 +47,24 @@ inline float plain_sum(const Originals& originals, u32 pixel, int channel) {
 #pragma unroll 1
     for (u32 c = 0; c < g.group_in.value && sum == sum; ++c)
       sum += double(Vector<1>::load(x + c)[0]) * Vector<1>::load(w + first + c)[0];
+  }
+  return sum;
+}
+
+inline float scattered_sum(const Originals& originals, u32 pixel, int channel) {
+  const Geometry& g = originals.geometry;
+  const i64 first_in = u32(channel) / g.group_out * g.group_in.value,
+            in_channel_pitch = i64(g.filter_taps()) * g.group_out;
+  const Element* w = originals.w + first_in * in_channel_pitch + u32(channel) % g.group_out;
+  double sum = 0;
+#pragma unroll 1
+  for (u32 tap = 0; tap < g.filter_taps() && sum == sum; ++tap, w += g.group_out) {
+    u64 source;
+    if (!g.find_source(source, pixel, tap)) continue;
+    const Element* x = originals.x + source + first_in;
+#pragma unroll 1
+    for (u32 c = 0; c < g.group_in.value && sum == sum; ++c)
+      sum += double(Vector<1>::load(x + c)[0]) * Vector<1>::load(w + c * in_channel_pitch)[0];
   }
   return sum;
 }
@@ -89,7 +108,8 @@ inline void recompute_non_finite(Sums& sums, const Originals& originals, IndexOf
     float value = values[0];
     if (!is_finite(value)) {
       const OutputIndex output = index_of(i / 4, i / 2 % 2, i % 2);
-      if (output.exists) value = plain_sum(originals, output.pixel, output.channel);
+      if (output.exists && SCATTERS) value = scattered_sum(originals, output.pixel, output.channel);
+      if (output.exists && !SCATTERS) value = gathered_sum(originals, output.pixel, output.channel);
     }
     __syncwarp();
 #pragma unroll

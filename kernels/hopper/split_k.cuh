@@ -4,7 +4,7 @@
 // [f / SPLIT_K][sender][thread], and adds in the order of the senders, so the result is repeatable.
 #pragma once
 
-#include "hopper/output.cuh"
+#include "hopper/pipeline.cuh"
 
 constexpr int OWNED_FRAGMENTS = ceil_div(TILE_FRAGMENTS, SPLIT_K);  // at most
 using OwnedSums = Fragment[OWNED_FRAGMENTS];
@@ -15,12 +15,12 @@ inline bool owns(int i, u32 cluster_rank) {
   return i < TILE_FRAGMENTS / SPLIT_K || owned_fragment(i, cluster_rank) < TILE_FRAGMENTS;
 }
 
-// Calls visit(i, place) for each of them.
+// Calls visit(i, number) for each of them.
 template <class Visit>
 inline void for_owned(u32 cluster_rank, Visit visit) {
 #pragma unroll
   for (int i = 0; i < OWNED_FRAGMENTS; ++i)
-    if (owns(i, cluster_rank)) visit(i, FragmentPlace(owned_fragment(i, cluster_rank)));
+    if (owns(i, cluster_rank)) visit(i, owned_fragment(i, cluster_rank));
 }
 
 // Run by the consumer of each block. `inbox` counts bytes from the start of shared memory.

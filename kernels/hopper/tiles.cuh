@@ -1,25 +1,18 @@
-// How the Hopper kernels cut the output into tiles, and who holds which of a tile's sums.
+// How the Hopper kernels cut the output into tiles.
 //
 // A tile is some channels of a box of pixels, one plane deep. Its pixels are numbered as positions: along the width
 // first, then across images, then down. In that order a filter's next row is a fixed shift however many images the
 // tile holds.
 //
-// A consumer is the WARPGROUPS warpgroups that compute a tile together. Each of them holds M_REPEATS products of
-// 64 x WGMMA_N, and all these are stacked along M.
+// In a scatter a tile lies in one phase of the output, and counts its pixels there.
 #pragma once
 
-#include "common/divisor.cuh"
-#include "hopper/wgmma.cuh"
+#include "common/scatter.cuh"
+#include "hopper/pipeline.cuh"
 
-constexpr int WARPGROUPS = given::WARPGROUPS;
-constexpr int M_REPEATS = given::M_REPEATS;
 constexpr bool PIXELS_ON_M = given::PIXELS_ON_M;        // and channels on N; or else the other way round
 constexpr bool TILES_BY_GROUP = given::TILES_BY_GROUP;  // each group of channels has tiles of its own
-static_assert(WARPGROUPS >= 1 && M_REPEATS >= 1);
 
-constexpr int CONSUMER_WARPS = 4 * WARPGROUPS;
-constexpr int CONSUMER_THREADS = 32 * CONSUMER_WARPS;
-constexpr int TILE_M = 64 * M_REPEATS * WARPGROUPS;
 constexpr int TILE_CHANNELS = PIXELS_ON_M ? WGMMA_N : TILE_M;
 constexpr int TILE_POSITIONS = PIXELS_ON_M ? TILE_M : WGMMA_N;
 
@@ -28,6 +21,7 @@ struct Origin {
   int channel;  // within the group
   int group, image;
   int at[3];  // on the axes (D, H, W)
+  Phase phase;
 };
 
 struct Tiles {
@@ -38,15 +32,38 @@ struct Tiles {
   Divisor images;                                       // in a tile
   int count, width, height, out_width, out_height, batch;
   int out_channels;  // of one group, if TILES_BY_GROUP
+  Phases phases;
+  Divisor round_tiles;  // after so many, the blocks change their phases
+
+  // Takes the phase out of a tile's number. It is the lowest digit but for a block's rank in its cluster. Where phases
+  // differ in their work, a block goes from a heavy one to a light one, and then on to the next such pair.
+  u32 peel_phase(u32& tile) const {
+    u32 round = tile;
+    round_tiles.peel(round);
+    const u32 cluster_rank = tile % MULTICAST;
+    tile /= MULTICAST;
+    u32 moved = phases.count.peel(tile) + (round & ~1);
+    tile = tile * MULTICAST + cluster_rank;
+    const u32 phase = phases.count.peel(moved);
+    return round & 1 ? phases.count.value - 1 - phase : phase;
+  }
 
   // Channel tiles go fastest, so that blocks which read the same input run together.
   Origin origin(u32 tile) const {
+    const u32 phase = PHASED ? peel_phase(tile) : 0;
     const int channel = channel_tiles.peel(tile) * TILE_CHANNELS;
     const int group = TILES_BY_GROUP ? groups.peel(tile) : 0;
     const int w = across.peel(tile) * width;
     const int h = down.peel(tile) * height;
     const int d = planes.peel(tile);
-    return {channel, group, int(tile * images.value), {d, h, w}};
+    return {channel, group, int(tile * images.value), {d, h, w}, phases.phase(phase)};
+  }
+
+  // Where the first tap of a tile's first output lies in the input. `padding` is that of phase 0.
+  static void move_to_input(Origin& origin, const int (&stride)[3], const int (&padding)[3]) {
+#pragma unroll
+    for (int axis = 2; axis >= 0; --axis)
+      origin.at[axis] = origin.at[axis] * stride[axis] - (PHASED ? origin.phase.axes[axis].padding : padding[axis]);
   }
 
   int group_start(const Origin& origin) const { return origin.group * out_channels; }
@@ -58,10 +75,13 @@ struct Tiles {
   Pixel pixel(const Origin& origin, u32 position) const {
     const int across = pitch.peel(position);
     const int n = origin.image + images.peel(position);
-    const int w = origin.at[2] + across;
-    const int h = origin.at[1] + position;
-    const bool exists = across < width & position < height & w < out_width & h < out_height & n < batch;
-    return {exists, ((n * planes.value + origin.at[0]) * out_height + h) * out_width + w};
+    const int w = phases.output(origin.phase, 2, origin.at[2] + across);
+    const int h = phases.output(origin.phase, 1, origin.at[1] + position);
+    const int d = phases.output(origin.phase, 0, origin.at[0]);
+    const u32 out_depth = PHASED ? phases.axes[0].extent : planes.value;
+    const bool in_tile = across < width & position < height;
+    const bool in_output = w < out_width & h < out_height & (!PHASED || d < out_depth) & n < batch;
+    return {bool(in_tile & in_output), ((n * out_depth + d) * out_height + h) * out_width + w};
   }
 
   // Where the group's first channel of a position goes, and how many channels follow: none, if it is dropped.
@@ -75,21 +95,11 @@ struct Tiles {
   }
 };
 
-using TileSums = ProductSums[M_REPEATS];
-constexpr int TILE_FRAGMENTS = M_REPEATS * FRAGMENTS;
-
-// The first of the 16 rows that this warp holds of a product.
-inline int first_row(int repeat) {
-  const int warp = threadIdx.x / 32 % CONSUMER_WARPS;
-  return (warp / 4 * M_REPEATS + repeat) * 64 + warp % 4 * 16;
-}
-
 // Where one of this warp's fragments lies in the tile. They are numbered as TileSums holds them.
 struct FragmentPlace {
   int repeat, row, column;
 
-  explicit FragmentPlace(u32 number)
-      : repeat(number / FRAGMENTS), row(first_row(repeat)), column(number % FRAGMENTS * 8) {}
+  FragmentPlace(u32 number) : repeat(number / FRAGMENTS), row(first_row(repeat)), column(number % FRAGMENTS * 8) {}
 
   // Of one of this thread's four sums.
   int position(int half, int side) const {

@@ -1,7 +1,7 @@
 // PTX wrappers for sm_90a: wgmma, the product that a warpgroup of 128 threads runs asynchronously, and stmatrix.
 //
 // An `asm` statement must spell out each of its operands, so the host also gives the macros WGMMA_SHAPE, WGMMA_SUMS,
-// WGMMA_OUTPUTS and WGMMA_INPUT_0 to 5, which list them for the instruction's N.
+// WGMMA_OUTPUTS and WGMMA_INPUT_0 to 6, which list them for the instruction's N.
 #pragma once
 
 #include "common/mma.cuh"
@@ -22,6 +22,12 @@ struct SharedMatrix {
   static SharedMatrix at(u32 address, u32 octet_pitch = 8 * SPAN) {
     constexpr u32 MODE = SPAN == 128 ? 1 : SPAN == 64 ? 2 : 3;
     return {address >> 4 & 0x3fff, octet_pitch >> 4 | MODE << 30};
+  }
+  // For 16 bits, an operand may lie transposed: a row is one place in the depth, and holds SPAN bytes of M or N. The
+  // rest of those follows in further panels of such rows, `panel_pitch` bytes apart.
+  template <int SPAN>
+  static SharedMatrix transposed_at(u32 address, u32 panel_pitch) {
+    return at<SPAN>(address).plus_chunks(panel_pitch >> 4 << 16);
   }
   SharedMatrix plus_chunks(u32 chunks) const { return {low + chunks, high}; }
   u64 descriptor() const { return u64(high) << 32 | low; }
@@ -59,12 +65,15 @@ inline void await_sums(Sums& sums) {
 
 // sums[64 x N] (+)= a[64 x one k-step] b[N x one k-step]^T, with `a` in shared memory or in registers.
 // N is that of WGMMA_SHAPE, which may cover only a part of the ProductSums.
+template <bool A_TRANSPOSED = false, bool B_TRANSPOSED = false>
 inline void wgmma(Fragment* sums, SharedMatrix a, SharedMatrix b, bool accumulate = true) {
-  WGMMA_OF_DTYPE(WGMMA_INPUT_2, ", 0, 0", "l"(a.descriptor()));
+  WGMMA_OF_DTYPE(WGMMA_INPUT_2, ", " WGMMA_INPUT_3 ", " WGMMA_INPUT_4, "l"(a.descriptor()), "n"(int(A_TRANSPOSED)),
+                 "n"(int(B_TRANSPOSED)));
 }
+template <bool B_TRANSPOSED = false>
 inline void wgmma(Fragment* sums, const u32 (&a)[4], SharedMatrix b, bool accumulate = true) {
-  WGMMA_OF_DTYPE("{" WGMMA_INPUT_2 ", " WGMMA_INPUT_3 ", " WGMMA_INPUT_4 ", " WGMMA_INPUT_5 "}", ", 0", "r"(a[0]),
-                 "r"(a[1]), "r"(a[2]), "r"(a[3]));
+  WGMMA_OF_DTYPE("{" WGMMA_INPUT_2 ", " WGMMA_INPUT_3 ", " WGMMA_INPUT_4 ", " WGMMA_INPUT_5 "}", ", " WGMMA_INPUT_6,
+                 "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "n"(int(B_TRANSPOSED)));
 }
 #undef WGMMA_OF_DTYPE
 #undef WGMMA

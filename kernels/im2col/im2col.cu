@@ -45,35 +45,14 @@ inline int channel_of(u32 row) {
   return fragment / JOINED * 8 * JOINED + (thread * JOINED + fragment % JOINED) * 2 + side;
 }
 
-struct Source {
-  const Element* from;
-  bool wanted;
-};
-
 // Fills this thread's vectors in ROWS rows. `source(row)` says where each comes from.
 template <int ROWS, class Sources>
 inline void fill(char (&rows)[ROWS][PITCH], Sources source) {
-  constexpr int COUNT = ceil_div(ROWS, ROWS_AT_ONCE);
-  constexpr int BYTES = Vector<X_VECTOR>::BYTES;
   const int first = threadIdx.x / ROW_VECTORS;
   if (ROWS < ROWS_AT_ONCE && first >= ROWS) return;
-  char* to = rows[first] + threadIdx.x % ROW_VECTORS * BYTES;
-  if constexpr (BYTES > 2) {
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
-      const Source s = source(first + i * ROWS_AT_ONCE);
-      copy_async<BYTES>(shared_address(to + i * ROWS_AT_ONCE * PITCH), s.from, s.wanted);
-    }
-  } else {
-    Vector<X_VECTOR> loaded[COUNT];
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
-      const Source s = source(first + i * ROWS_AT_ONCE);
-      loaded[i] = Vector<X_VECTOR>::load(s.from, s.wanted);
-    }
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) loaded[i].store(reinterpret_cast<Element*>(to + i * ROWS_AT_ONCE * PITCH));
-  }
+  Element* to = reinterpret_cast<Element*>(rows[first]) + threadIdx.x % ROW_VECTORS * X_VECTOR;
+  copy_vectors<X_VECTOR, ceil_div(ROWS, ROWS_AT_ONCE), ROWS_AT_ONCE * PITCH / ELEMENT_BYTES>(
+      to, [&](int i) { return source(first + i * ROWS_AT_ONCE); });
 }
 
 inline void load_operand(u32 (&to)[4], const char* row) {

@@ -11,6 +11,9 @@
 // Each group of channels is a product with tiles of its own. With GROUP_AXIS, TMA clips a box at its group's end.
 // Without it, and in im2col runs, a group is a range of the channels, and the host lets no box pass its end.
 //
+// A scatter is such a convolution for each phase of its output (common/scatter.cuh). Its 16-bit weights are read as
+// they lie, a row for each input channel, and wgmma transposes them. The host has those of 32 bits transposed first.
+//
 // Roles. One thread loads x, one loads w, one has TMA store; the consumers multiply (hopper/pipeline.cuh has their
 // barriers). A block takes every gridDim-th tile. Under split-K a cluster computes one tile, and each of its blocks a
 // range of the loads (hopper/split_k.cuh).
@@ -24,12 +27,14 @@
 
 // The parameters of this file follow. Those that it shares with other kernels are declared in these headers:
 #include "common/long_sum.cuh"  // SEGMENT_STEPS
-#include "hopper/output.cuh"    // GROUP_AXIS, OVERLAID
-#include "hopper/pipeline.cuh"  // THREADS, CONSUMERS, MULTICAST, SPLIT_K, TMA_STORES
+#include "common/scatter.cuh"   // SCATTERS, PHASED
+#include "hopper/output.cuh"    // GROUP_AXIS
+#include "hopper/pipeline.cuh"  // THREADS, CONSUMERS, MULTICAST, SPLIT_K, TMA_STORES, OVERLAID
 #include "hopper/split_k.cuh"
 #include "hopper/tf32x3.cuh"
 #include "hopper/tile_epilogue.cuh"
-#include "hopper/tiles.cuh"  // PIXELS_ON_M, WARPGROUPS, M_REPEATS
+#include "hopper/tile_sums.cuh"  // WARPGROUPS, M_REPEATS
+#include "hopper/tiles.cuh"      // PIXELS_ON_M
 
 // A slice
 constexpr int K_STEPS = given::K_STEPS;
@@ -47,9 +52,14 @@ constexpr int PIECES = given::PIECES;      // boxes that make up a row longer th
 constexpr int SHIFTED_TAPS = SHIFTED_HIGH * SHIFTED_WIDE;
 static_assert(RUN_RANK == 0 || (SHIFTED_TAPS == 1 && PIECES == 1), "a run has no halo");
 
+// Some phases have fewer taps than the first, which the parameters above describe.
+constexpr bool UNEVEN = given::UNEVEN;
+static_assert(!(UNEVEN && UNROLLS_TAPS) && !(PHASED && RUN_RANK > 0));
+
 // Each step's weights have a slot of their own, and are loaded once for all the block's tiles.
 constexpr bool RESIDENT_WEIGHTS = given::RESIDENT_WEIGHTS;
 static_assert(!RESIDENT_WEIGHTS || (SPLIT_K == 1 && !OVERLAID), "those have one tile a block");
+static_assert(!(RESIDENT_WEIGHTS && UNEVEN), "a block must keep to one phase");
 
 // Registers. The producers hand what they do not need to the consumers, unless CONSUMER_REGISTERS is 0.
 constexpr int BLOCKS_PER_SM = given::BLOCKS_PER_SM;
@@ -61,7 +71,15 @@ static_assert(DTYPE != F32 || (PIXELS_ON_M && M_REPEATS == 1), "wgmma takes only
 
 constexpr int SLICE_CHANNELS = K_STEPS * K_STEP_BYTES / ELEMENT_BYTES;
 constexpr int W_PART_BYTES = TILE_CHANNELS * ROW_BYTES;
-constexpr int W_BYTES = (DTYPE == F32 ? 2 : 1) * W_PART_BYTES;
+
+// Transposed weights come in panels of a slice's rows, each with some of the tile's channels.
+constexpr int PANEL_CHANNELS = given::PANEL_CHANNELS;  // 0 where they are not transposed
+constexpr bool W_TRANSPOSED = PANEL_CHANNELS > 0;
+static_assert(W_TRANSPOSED == (SCATTERS && IS_16_BIT));
+constexpr int PANEL_ROW_BYTES = PANEL_CHANNELS * ELEMENT_BYTES;
+constexpr int PANEL_BYTES = SLICE_CHANNELS * PANEL_ROW_BYTES;
+constexpr int PANELS = W_TRANSPOSED ? ceil_div(TILE_CHANNELS, PANEL_CHANNELS) : 0;
+constexpr int W_BYTES = W_TRANSPOSED ? PANELS * PANEL_BYTES : (DTYPE == F32 ? 2 : 1) * W_PART_BYTES;
 
 // The walk through the depth. Axes are (D, H, W).
 struct Walk {
@@ -70,6 +88,7 @@ struct Walk {
   Divisor reloaded[3];  // taps
   Divisor run[3];       // the output's extents, for im2col runs, whose tiles are numbered as one flat row
   int stride[3], padding[3], dilation[3];
+  int slices;
   int loads;  // of x, for one tile
   int group_in;
   int shift_down, shift_across;  // bytes in an x slot to the next tap
@@ -78,16 +97,41 @@ struct Walk {
   int last_position;  // that a load has data for
 };
 
-// The work of this block: its first tile, and its loads of each tile.
+inline u32 first_tile() { return blockIdx.x / SPLIT_K; }
+inline u32 cluster_rank() { return blockIdx.x % SPLIT_K; }
+
+// This block's share of a tile's depth.
 struct Share {
-  u32 first_tile = blockIdx.x / SPLIT_K;
-  u32 cluster_rank = blockIdx.x % SPLIT_K;
+  int reloaded[3];  // taps
+  int shifted_high = SHIFTED_HIGH, shifted_wide = SHIFTED_WIDE;
+  bool empty = false;  // The tile's phase has no taps. It takes one step, on zeros from outside both tensors.
   u32 first_load;
   int loads;
 
-  explicit Share(const Walk& walk)
-      : first_load(walk.loads * cluster_rank / SPLIT_K),
-        loads(walk.loads * (cluster_rank + 1) / SPLIT_K - first_load) {}
+  Share(const Walk& walk, const Phase& phase) {
+    int all_loads = walk.loads;
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) reloaded[axis] = walk.reloaded[axis].value;
+    if constexpr (UNEVEN) {
+      empty = !phase.has_tap(0, 0, 0);
+      const auto taps = [&](int axis) { return empty ? 1 : phase.axes[axis].taps; };
+      reloaded[0] = taps(0);
+      (SHIFTED_HIGH > 1 ? shifted_high : reloaded[1]) = taps(1);
+      (SHIFTED_WIDE > 1 ? shifted_wide : reloaded[2]) = taps(2);
+      all_loads = empty ? SPLIT_K : walk.slices * reloaded[0] * reloaded[1] * reloaded[2];
+    }
+    first_load = all_loads * cluster_rank() / SPLIT_K;
+    loads = all_loads * (cluster_rank() + 1) / SPLIT_K - first_load;
+  }
+
+  u32 shifted_taps() const { return shifted_high * shifted_wide; }
+
+  // In bytes, from the start of an x slot. A row of the filter has SHIFTED_WIDE taps, or one less.
+  u32 shift_of(u32 tap, const Walk& walk) const {
+    constexpr int FEWER = SHIFTED_WIDE > 1 ? SHIFTED_WIDE - 1 : 1;
+    const u32 down = shifted_wide == SHIFTED_WIDE ? tap / SHIFTED_WIDE : tap / FEWER;
+    return down * walk.shift_down + (tap - down * shifted_wide) * walk.shift_across;
+  }
 };
 
 // A slice at a reloaded tap. The taps go fastest.
@@ -95,19 +139,27 @@ struct Load {
   int channel;
   int tap[3] = {};
 
-  Load(const Walk& walk, u32 number) {
-    if constexpr (RELOADS) {
+  Load(const Walk& walk, const Share& share) {
+    u32 number = share.first_load;
+    if constexpr (RELOADS && SPLIT_K > 1) {
 #pragma unroll
-      for (int axis = 2; axis >= 0; --axis) tap[axis] = walk.reloaded[axis].peel(number);
+      for (int axis = 2; axis >= 0; --axis) {
+        if constexpr (UNEVEN) {
+          tap[axis] = number % share.reloaded[axis];
+          number /= share.reloaded[axis];
+        } else {
+          tap[axis] = walk.reloaded[axis].peel(number);
+        }
+      }
     }
     channel = number * SLICE_CHANNELS;
   }
 
-  void advance(const Walk& walk) {
+  void advance(const Share& share) {
     if constexpr (RELOADS) {
 #pragma unroll
       for (int axis = 2; axis >= 0; --axis) {
-        if (++tap[axis] < walk.reloaded[axis].value) return;
+        if (++tap[axis] < share.reloaded[axis]) return;
         tap[axis] = 0;
       }
     }
@@ -131,9 +183,9 @@ inline void fetch_x(const XRing& ring, const TensorMap& x, const Walk& walk, con
   }
 }
 
-inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk& walk, const Share& share) {
+inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk& walk) {
   XRing ring{walk.x_slots};
-  for (u32 tile = share.first_tile; tile < tiles.count; tile += gridDim.x) {
+  for (u32 tile = first_tile(); tile < tiles.count; tile += gridDim.x) {
     Origin corner = tiles.origin(tile);
     if constexpr (RUN_RANK > 0) {
       u32 pixel = corner.at[2];
@@ -141,48 +193,64 @@ inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk& walk, con
       for (int axis = 2; axis >= 0; --axis) corner.at[axis] = walk.run[axis].peel(pixel);
       corner.image = pixel;
     }
-#pragma unroll
-    for (int axis = 2; axis >= 0; --axis) corner.at[axis] = corner.at[axis] * walk.stride[axis] - walk.padding[axis];
-    Load load(walk, share.first_load);
+    tiles.move_to_input(corner, walk.stride, walk.padding);
+    const Share share(walk, corner.phase);
+    if (share.empty) corner.image = tiles.batch;
+    Load load(walk, share);
     if constexpr (GROUP_AXIS && RUN_RANK == 0) {
       corner.at[0] = corner.group;  // the map has the groups on its D axis
     } else {
       load.channel += corner.group * walk.group_in;
     }
-    if (tile == share.first_tile) await_previous_kernel();
+    if (tile == first_tile()) await_previous_kernel();
 
 #pragma unroll 1
     for (int left = share.loads; left > 0; --left) {
       if (ring.claim(PIECES * walk.piece_bytes)) fetch_x(ring, x, walk, corner, load);
-      load.advance(walk);
+      load.advance(share);
       ring.advance();
     }
   }
   ring.drain();
 }
 
-inline void load_w(const TensorMap& w, const Tiles& tiles, const Walk& walk, const Share& share) {
+// Starts the load of one step's weights. `tap` is its number in the filter.
+inline void fetch_w(const WRing& ring, const TensorMap& w, const Tiles& tiles, const Origin& origin, int in_channel,
+                    int tap) {
+  if constexpr (W_TRANSPOSED) {
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel)
+      load_box(ring.destination(panel * PANEL_BYTES), w, origin.channel + panel * PANEL_CHANNELS, tap, in_channel,
+               origin.group);
+  } else {
+    load_box(ring.destination(), w, in_channel, tap, tiles.group_start(origin) + origin.channel, 0);
+  }
+}
+
+inline void load_w(const TensorMap& w, const Tiles& tiles, const Walk& walk) {
   const int taps_high = walk.reloaded[1].value * SHIFTED_HIGH;
   const int taps_wide = walk.reloaded[2].value * SHIFTED_WIDE;
   WRing ring{walk.w_slots};
-  for (u32 tile = share.first_tile; tile < tiles.count; tile += gridDim.x) {
+  for (u32 tile = first_tile(); tile < tiles.count; tile += gridDim.x) {
     const Origin origin = tiles.origin(tile);
-    const int out_channel = tiles.group_start(origin) + origin.channel;
-    Load load(walk, share.first_load);
-    if (tile == share.first_tile) await_previous_kernel();
+    const Share share(walk, origin.phase);
+    Load load(walk, share);
+    if (tile == first_tile()) await_previous_kernel();
 
 #pragma unroll 1
     for (int left = share.loads; left > 0; --left) {
-      const int first_tap = (load.tap[0] * taps_high + load.tap[1]) * taps_wide + load.tap[2];
 #pragma unroll 1
-      for (int down = 0; down < SHIFTED_HIGH; ++down)
+      for (int down = 0; down < share.shifted_high; ++down)
 #pragma unroll 1
-        for (int across = 0; across < SHIFTED_WIDE; ++across) {
+        for (int across = 0; across < share.shifted_wide; ++across) {
+          const int high = load.tap[1] + down, wide = load.tap[2] + across;
+          const int tap = SCATTERS ? tiles.phases.filter_tap(origin.phase, load.tap[0], high, wide)
+                                   : (load.tap[0] * taps_high + high) * taps_wide + wide;
           ring.claim(W_BYTES);
-          load_box(ring.destination(), w, load.channel, first_tap + down * taps_wide + across, out_channel, 0);
+          fetch_w(ring, w, tiles, origin, load.channel, share.empty ? -1 : tap);
           ring.advance();
         }
-      load.advance(walk);
+      load.advance(share);
     }
     if constexpr (RESIDENT_WEIGHTS) return;
   }
@@ -194,19 +262,29 @@ constexpr int K_STEP_CHUNKS = K_STEP_BYTES / 16;
 
 // Starts the products of one step. `x` and `w` are addresses in shared memory. The first step overwrites the sums.
 inline void start_products(TileSums& sums, u32 x, u32 w, int warpgroup, const Walk& walk, bool first_step) {
-  const SharedMatrix weights = SharedMatrix::at<ROW_BYTES>(w);
+  const SharedMatrix weights =
+      W_TRANSPOSED ? SharedMatrix::transposed_at<PANEL_ROW_BYTES>(w, PANEL_BYTES) : SharedMatrix::at<ROW_BYTES>(w);
   const SharedMatrix pixels = SharedMatrix::at<ROW_BYTES>(x, walk.octet_pitch);
-  const SharedMatrix on_m = PIXELS_ON_M ? pixels : weights;
-  const SharedMatrix on_n = PIXELS_ON_M ? weights : pixels;
-  const u32 octet_bytes = PIXELS_ON_M ? walk.octet_pitch : 8 * ROW_BYTES;
-  const u32 repeat_chunks = octet_bytes / (16 / 8);  // a product's 64 rows are 8 octets, and a chunk is 16 bytes
+  constexpr int W_K_STEP_CHUNKS = W_TRANSPOSED ? PANEL_BYTES / K_STEPS / 16 : K_STEP_CHUNKS;
+  // From one product's 64 rows to the next's. They are 8 octets, and a chunk is 16 bytes.
+  const u32 repeat_chunks =
+      PIXELS_ON_M ? walk.octet_pitch / (16 / 8) : (W_TRANSPOSED ? PANEL_BYTES : 64 * ROW_BYTES) / 16;
   begin_products();
 #pragma unroll
   for (int k = 0; k < K_STEPS; ++k)
 #pragma unroll
-    for (int repeat = 0; repeat < M_REPEATS; ++repeat)
-      wgmma(sums[repeat], on_m.plus_chunks((warpgroup * M_REPEATS + repeat) * repeat_chunks + k * K_STEP_CHUNKS),
-            on_n.plus_chunks(k * K_STEP_CHUNKS), k > 0 || !first_step);
+    for (int repeat = 0; repeat < M_REPEATS; ++repeat) {
+      const u32 down = (warpgroup * M_REPEATS + repeat) * repeat_chunks;
+      const u32 in_x = k * K_STEP_CHUNKS, in_w = k * W_K_STEP_CHUNKS;
+      const bool accumulate = k > 0 || !first_step;
+      if constexpr (PIXELS_ON_M) {
+        wgmma<false, W_TRANSPOSED>(sums[repeat], pixels.plus_chunks(down + in_x), weights.plus_chunks(in_w),
+                                   accumulate);
+      } else {
+        wgmma<W_TRANSPOSED, false>(sums[repeat], weights.plus_chunks(down + in_w), pixels.plus_chunks(in_x),
+                                   accumulate);
+      }
+    }
   commit_products();
 }
 
@@ -249,19 +327,21 @@ struct Rings {
   }
 
   // Past the slots of a tile that the other consumer takes.
-  void skip_tile(const Share& share) {
+  void skip_tile(const Tiles& tiles, const Walk& walk, u32 tile) {
+    const Share share(walk, tiles.origin(tile).phase);
     x.skip(share.loads);
-    if constexpr (!RESIDENT_WEIGHTS) w.skip(share.loads * SHIFTED_TAPS);
+    if constexpr (!RESIDENT_WEIGHTS) w.skip(share.loads * share.shifted_taps());
   }
 };
 
 // One step, at shifted tap number `tap` of the current load. Its products stay in flight while the next step's start.
-inline void run_step(TileSums& sums, Rings& rings, const Walk& walk, int warpgroup, u32 tap, bool is_first_load) {
-  const u32 x = rings.x.address + tap / SHIFTED_WIDE * walk.shift_down + tap % SHIFTED_WIDE * walk.shift_across;
+inline void run_step(TileSums& sums, Rings& rings, const Walk& walk, const Share& share, int warpgroup, u32 tap,
+                     bool is_first_load) {
+  const u32 x = rings.x.address + share.shift_of(tap, walk);
   const bool first_step = is_first_load && tap == 0;
   if constexpr (DTYPE == F32) {
     add_f32_step(sums, x, rings.w.address, walk, [&] {
-      if (tap == SHIFTED_TAPS - 1) rings.x.release_after_reads(rings.x.empty());
+      if (tap == share.shifted_taps() - 1) rings.x.release_after_reads(rings.x.empty());
     });
   } else {
     start_products(sums, x, rings.w.address, warpgroup, walk, first_step);
@@ -272,8 +352,9 @@ inline void run_step(TileSums& sums, Rings& rings, const Walk& walk, int warpgro
 }
 
 // The main loop: the sums of a consumer's tile number `round`, over this block's loads.
-inline void sum_tile(TileSums& sums, Rings& rings, const Walk& walk, const Share& share, int consumer, int warpgroup,
-                     u32 round) {
+inline void sum_tile(TileSums& sums, Rings& rings, const Tiles& tiles, const Walk& walk, u32 tile, int consumer,
+                     int warpgroup, u32 round) {
+  const Share share(walk, tiles.origin(tile).phase);
   LongSum<TileSums> long_sum;
   if constexpr (DTYPE == F32) clear(sums);
   if constexpr (CONSUMERS > 1) await(barrier(TURN + consumer), handover_parity(consumer, round));
@@ -284,9 +365,9 @@ inline void sum_tile(TileSums& sums, Rings& rings, const Walk& walk, const Share
   do {  // were the loop one that might not run, ptxas would serialise the products
     rings.x.await_full();
 #pragma unroll(UNROLLS_TAPS ? SHIFTED_TAPS : 1)
-    for (u32 tap = 0; tap < SHIFTED_TAPS; ++tap) {
+    for (u32 tap = 0; tap == 0 || tap < share.shifted_taps(); ++tap) {
       if (!RESIDENT_WEIGHTS || round == 0) rings.w.await_full();
-      run_step(sums, rings, walk, warpgroup, tap, left >= share.loads);
+      run_step(sums, rings, walk, share, warpgroup, tap, left >= share.loads);
       if (long_sum.ends_segment()) {
         await_sums(sums);
         long_sum.carry(sums);
@@ -299,7 +380,7 @@ inline void sum_tile(TileSums& sums, Rings& rings, const Walk& walk, const Share
   if constexpr (RESIDENT_WEIGHTS) rings.w.seek(0);
   if constexpr (CONSUMERS > 1) {
     arrive_as_warp(barrier(TURN + (consumer ^ 1)));
-    rings.skip_tile(share);
+    rings.skip_tile(tiles, walk, tile + gridDim.x);
   }
   await_sums(sums);
   if constexpr (DTYPE != F32) rings.x.release(rings.x_in_use);
@@ -320,41 +401,42 @@ inline void recompute_overflows(Sums& sums, const Passed& originals, const Tiles
 
 // The end of a tile under split-K. The epilogue follows the reduction.
 inline void reduce_and_store(const TileSums& sums, const OriginalsIfF32& originals, const TileEpilogue& tile_epilogue,
-                             const Tiles& tiles, u32 tile, const Walk& walk, u32 cluster_rank) {
+                             const Tiles& tiles, u32 tile, const Walk& walk) {
   const Origin origin = tiles.origin(tile);
   OwnedSums totals;
-  reduce_over_cluster(totals, sums, walk.staging.offset, cluster_rank);
-  recompute_overflows(totals, originals, tiles, tile, cluster_rank, SPLIT_K);
-  for_owned(cluster_rank,
+  reduce_over_cluster(totals, sums, walk.staging.offset, cluster_rank());
+  recompute_overflows(totals, originals, tiles, tile, cluster_rank(), SPLIT_K);
+  for_owned(cluster_rank(),
             [&](int i, const FragmentPlace& place) { tile_epilogue.finish(totals[i], place, tiles, origin); });
-  for_owned(cluster_rank, [&](int i, const FragmentPlace& place) { store_fragment(totals[i], place, tiles, origin); });
+  for_owned(cluster_rank(),
+            [&](int i, const FragmentPlace& place) { store_fragment(totals[i], place, tiles, origin); });
 }
 
 inline void consume(const OriginalsIfF32& originals, const Epilogue& epilogue, const Tiles& tiles, const Walk& walk,
-                    const Share& share, int warp) {
+                    int warp) {
   const int consumer = CONSUMERS > 1 ? warp / CONSUMER_WARPS : 0;
   const int warpgroup = WARPGROUPS > 1 ? warp / 4 % WARPGROUPS : 0;
   Rings rings{{walk.x_slots}, {walk.w_slots}};
-  if (consumer > 0) rings.skip_tile(share);
+  if (consumer > 0) rings.skip_tile(tiles, walk, first_tile());
   await_previous_kernel();
 
   u32 round = 0;
-  for (u32 tile = share.first_tile + consumer * gridDim.x; tile < tiles.count; tile += CONSUMERS * gridDim.x, ++round) {
+  for (u32 tile = first_tile() + consumer * gridDim.x; tile < tiles.count; tile += CONSUMERS * gridDim.x, ++round) {
     const Origin origin = tiles.origin(tile);
     const TileEpilogue tile_epilogue(epilogue, tiles, origin);
     if constexpr (SPLIT_K > 1) {
-      for_owned(share.cluster_rank, [&](int, const FragmentPlace& place) {
+      for_owned(cluster_rank(), [&](int, const FragmentPlace& place) {
         tile_epilogue.for_residuals(place, tiles, origin, [](int, int, const Element* at) { prefetch_to_l2(at); });
       });
     }
     TileSums sums;
-    sum_tile(sums, rings, walk, share, consumer, warpgroup, round);
+    sum_tile(sums, rings, tiles, walk, tile, consumer, warpgroup, round);
 
     if constexpr (SPLIT_K == 1) {
       recompute_overflows(sums, originals, tiles, tile);
       tile_epilogue.finish_and_store(sums, walk.staging, tiles, origin, consumer, round);
     } else {
-      reduce_and_store(sums, originals, tile_epilogue, tiles, tile, walk, share.cluster_rank);
+      reduce_and_store(sums, originals, tile_epilogue, tiles, tile, walk);
       return;  // the cluster has no other tile
     }
   }
@@ -378,15 +460,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     __syncthreads();
   }
 
-  const Share share(walk);
   if (warp < FIRST_PRODUCER) {
     if constexpr (CONSUMER_REGISTERS > 0) raise_registers<CONSUMER_REGISTERS>();
-    consume(originals, epilogue, tiles, walk, share, warp);
+    consume(originals, epilogue, tiles, walk, warp);
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) lower_registers<PRODUCER_REGISTERS>();
     if (!elect_one()) return;
-    if (warp == X_LOADER) load_x(x, tiles, walk, share);
-    if (warp == W_LOADER) load_w(w, tiles, walk, share);
+    if (warp == X_LOADER) load_x(x, tiles, walk);
+    if (warp == W_LOADER) load_w(w, tiles, walk);
     if (warp == STORER && TMA_STORES) walk.staging.store_tiles(outputs, tiles);
   }
 }

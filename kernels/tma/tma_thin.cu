@@ -1,44 +1,44 @@
 // Convolution of a few input channels on Hopper: stems, patch embeddings, raw audio. One group; any rank.
 //
-// Mapping. A filter row covers one contiguous run of the input, taps x channels long, so a patch is loaded as raw rows.
-// Each filter row is packed to whole chunks with zeros. See hopper/packed.cuh for the roles and shared memory.
+// Mapping. A patch is loaded as raw rows (hopper/thin_rows.cuh), and each filter row is packed to whole chunks with
+// zeros. See hopper/packed.cuh for the roles and shared memory.
 //
-// Limits. No dilation along the width. Input rows are multiples of 16 bytes.
+// Limits. No dilation along the width. Input rows are multiples of 16 bytes. A scatter has one phase.
 
 #include "hopper/packed.cuh"
 #include "hopper/tf32x3.cuh"
+#include "hopper/thin_rows.cuh"
 
-constexpr int IN_CHANNELS = given::IN_CHANNELS;
-constexpr int STRIDE_HIGH = given::STRIDE_HIGH;
-constexpr int STRIDE_WIDE = given::STRIDE_WIDE;
-constexpr int DILATION_DEEP = given::DILATION_DEEP;
-constexpr int DILATION_HIGH = given::DILATION_HIGH;
-constexpr int TILE_WIDTH = given::TILE_WIDTH;
-constexpr int PATCH_ROW = given::PATCH_ROW;  // elements
-constexpr int PATCH_HEIGHT = given::PATCH_HEIGHT;
-// A box must start on a 16-byte boundary, LEAD elements before the tile's first tap. SHIFT leading zeros in the
-// packed filter row then bring each pixel's run to a word boundary, provided that pixels lie whole words apart.
-constexpr int LEAD = given::LEAD;
+// SHIFT leading zeros in the packed filter row bring each pixel's run to a word boundary, provided that pixels lie
+// whole words apart.
 constexpr int SHIFT = given::SHIFT;
 constexpr int ROW_CHUNKS = given::ROW_CHUNKS;  // of a packed filter row
 
-constexpr int PIXEL_PITCH = STRIDE_WIDE * IN_CHANNELS;
 constexpr int RUN = TAPS_WIDE * IN_CHANNELS;
 constexpr int FILTER_ROWS = TAPS_DEEP * TAPS_HIGH;
 constexpr int CHUNKS = FILTER_ROWS * ROW_CHUNKS;
+static_assert(!PHASED);
 static_assert(K_STEPS == ceil_div(CHUNKS, 2));
 static_assert(SHIFT <= LEAD && SHIFT + RUN <= ROW_CHUNKS * PER_CHUNK);
-static_assert(PATCH_ROW % PER_CHUNK == 0 && TILE_POSITIONS % TILE_WIDTH == 0);
+static_assert(TILE_POSITIONS % TILE_WIDTH == 0);
 
 constexpr bool WHOLE_WORDS = PIXEL_PITCH % PER_WORD == 0;
 constexpr int HELD_K_STEPS = DTYPE == F32 ? 4 : K_STEPS <= 12 ? 12 : 8;  // whose inputs are in registers at once
+
+// Of element `in_run` of a filter row.
+inline i64 weight_offset(u32 channel, u32 filter_row, int in_run, int out_channels) {
+  if constexpr (!SCATTERS) return (i64(channel) * FILTER_ROWS + filter_row) * RUN + in_run;
+  constexpr int TAPS = FILTER_ROWS * TAPS_WIDE;
+  const int tap = filter_row * TAPS_WIDE + u32(in_run) / IN_CHANNELS;
+  return i64(u32(in_run) % IN_CHANNELS * TAPS + TAPS - 1 - tap) * out_channels + channel;
+}
 
 // This thread's word of chunk `chunk` of the depth, for the pixel whose run starts at `run`.
 inline u32 input_word(const Element* run, int chunk) {
   if (chunk >= CHUNKS) return 0;
   const int filter_row = chunk / ROW_CHUNKS;
-  const int row = filter_row / TAPS_HIGH * DILATION_DEEP * PATCH_HEIGHT + filter_row % TAPS_HIGH * DILATION_HIGH;
-  const Element* from = run + row * PATCH_ROW + chunk % ROW_CHUNKS * PER_CHUNK;
+  const Element* from =
+      run + filter_row_start(filter_row / TAPS_HIGH, filter_row % TAPS_HIGH) + chunk % ROW_CHUNKS * PER_CHUNK;
   const u32 word = WHOLE_WORDS ? *reinterpret_cast<const u32*>(from) : from[0] | u32(from[1]) << 16;
   return DTYPE == TF32 ? round_to_tf32(word) : word;
 }
@@ -75,20 +75,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
              const __grid_constant__ Patches patches, const __grid_constant__ Originals originals) {
   const auto weights = [&](u32 channel, u32 chunk, bool wanted) {
     const int start = chunk % ROW_CHUNKS * PER_CHUNK - SHIFT;
-    const Element* from = originals.w + (i64(channel) * FILTER_ROWS + chunk / ROW_CHUNKS) * RUN + start;
     const u32 length = wanted && chunk < CHUNKS ? RUN : 0;
-    return gather_chunk([&](int e) { return Vector<1>::load(from + e, u32(start + e) < length).words[0]; });
+    return gather_chunk([&](int e) {
+      const i64 offset = weight_offset(channel, chunk / ROW_CHUNKS, start + e, tiles.out_channels);
+      return Vector<1>::load(originals.w + offset, u32(start + e) < length).words[0];
+    });
   };
-  // The tensor map counts 8-byte elements, which lets a box row reach 2 KiB.
   const auto load = [&](const XRing& ring, const Origin& corner) {
-    const int start = (corner.at[2] * IN_CHANNELS - LEAD) / (PER_CHUNK / 2);
-    load_box(ring.destination(), x, start, corner.at[1], corner.at[0], corner.image);
+    load_rows(ring.destination(), x, corner.image, corner.at);
   };
   const auto multiply = [](ProductSums& sums, u32 first_position, u32 patch,
                            auto done_reading) __attribute__((always_inline)) {
     const auto run_of = [&](u32 position) {
-      const int start =
-          position / TILE_WIDTH * STRIDE_HIGH * PATCH_ROW + position % TILE_WIDTH * PIXEL_PITCH + LEAD - SHIFT;
+      const int start = position_start(position) + LEAD - SHIFT;
       return static_cast<const Element*>(__cvta_shared_to_generic(patch)) + start + lane_index() % 4 * PER_WORD;
     };
     const Element* upper = run_of(first_position + fragment_row(0));

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from draws import draw_pairs
 from images import mismatch
-from numpy_conv import integer_sample, real_sample, with_non_finite_values
-from on_gpu import built, device_for, output, run_plan
+from numpy_conv import integer_sample, real_sample, tainted_weights, with_non_finite_values
+from on_gpu import best, built, device_for, output, run_plan
 
 from convbench import Problem
 from convbench.algorithms import KERNELS, Candidate
@@ -13,7 +13,7 @@ from convbench.plan.case import Case
 
 pytestmark = pytest.mark.gpu
 
-SHARES = dict.fromkeys(KERNELS, 1) | {"tma": 3}
+SHARES = dict.fromkeys(KERNELS, 1) | {"tma": 4, "tma_wgrad": 2}
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -30,9 +30,11 @@ def test_drawn_problems_are_exact_and_touch_nothing_else(kernel, request, record
             finite, sampled = integer_sample(case.problem, 0, case.extras), case
             samples = {"finite": finite, "non-finite": with_non_finite_values(case.problem, finite, case.extras)}
         for name, sample in samples.items():
-            if fault := mismatch(case, *run_plan(case, plan, sample, in_place=name == "non-finite")):
-                where = f"{case.problem.summary}, {case.layout}, {case.extras}, {case.device.sms} SMs, {candidate}"
-                faults.append(f"{where}, on {name} data: {fault}")
+            for role, result in run_plan(case, plan, sample, in_place=name == "non-finite").items():
+                if fault := mismatch(case, *result, role == "dw" and tainted_weights(case.problem, sample)):
+                    layout = "dense" if case.is_dense else case.layout
+                    where = f"{case.problem.summary}, {layout}, {case.extras}, {case.device.sms} SMs, {candidate}"
+                    faults.append(f"{where}, {role} on {name} data: {fault}")
     record_property("pairs", len(runs))
     assert not faults, "\n".join(faults)
 
@@ -47,3 +49,14 @@ def test_a_split_depth_is_bitwise_repeatable():
     )
     first = output(case, plan, sample)
     assert all(np.array_equal(first, output(case, plan, sample)) for _ in range(20))
+
+
+@pytest.mark.parametrize("kernel", [name for name in KERNELS if name.endswith("wgrad")])
+def test_a_weight_gradient_in_splits_is_bitwise_repeatable(kernel):
+    layer = {"batch": 16, "in_channels": 16, "out_channels": 16, "size": [40, 40], "kernel": 3, "bias": True}
+    special = {"tiling2d_wgrad": {"dtype": "f32"}, "depthwise_wgrad": {"groups": 16}}
+    case, plan = best(kernel, Problem(direction="wgrad", **layer, **special.get(kernel, {})))
+    assert plan.workspace_bytes
+    sample = real_sample(case.problem, lambda random, shape: random.normal(size=shape))
+    first = output(case, plan, sample)
+    assert all(np.array_equal(first, output(case, plan, sample)) for _ in range(10))

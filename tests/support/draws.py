@@ -1,6 +1,7 @@
 """Seeded draws of cases and candidates, spread so that each kernel's paths are all reached."""
 
 import random
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
@@ -22,7 +23,11 @@ HOPPER_ONLY = [name for name, kernel in KERNELS.items() if kernel.needs_hopper]
 def _channels(rng, kernel):
     """(groups, inputs a group, outputs a group)"""
     aligned, odd = (8, 16, 24, 32, 48, 64, 64, 96, 128, 136, 192, 256, 320), (1, 2, 3, 4, 6, 12, 21, 45, 90, 126)
-    if kernel == "tma":
+    if kernel == "tma_wgrad" and rng.random() < 0.25:
+        kernel = "grouped"
+    if kernel == "tma_thin_wgrad":
+        return 1, *rng.sample(_channels(rng, "tma_thin")[1:], 2)
+    if kernel in ("tma", "tma_wgrad"):
         return rng.choice((1, 1, 1, 1, 2, 3, 5)), *(rng.choice(rng.choice((aligned, aligned, odd))) for _ in range(2))
     if kernel == "tma_thin":
         return 1, rng.choice((1, 2, 3, 3, 3, 4, 5, 8, 12)), rng.choice(aligned + odd[2:])
@@ -80,27 +85,57 @@ def draw_problem(rng, kernel):
             return problem
 
 
+def _transposed(rng, layer):
+    """A transposed layer with the same filter, from the layer's output to about its input."""
+    most = [max(pair) for pair in zip(layer.stride, layer.dilation, strict=True)]
+    return replace(
+        layer,
+        transposed=True,
+        in_channels=layer.out_channels,
+        out_channels=layer.in_channels,
+        size=layer.out_size,
+        output_padding=[rng.randrange(min(4, limit)) for limit in most],
+    )
+
+
+def draw_operation(rng, kernel, operation):
+    """A problem whose kernel meets the channels that `draw_problem` gives it."""
+    while True:
+        layer = draw_problem(rng, kernel)
+        if operation == "scatter":
+            layer = replace(layer, in_channels=layer.out_channels, out_channels=layer.in_channels)
+        plain, transposed = {"gather": ("forward", "dgrad"), "scatter": ("dgrad", "forward"), "wgrad": ("wgrad",) * 2}[
+            operation
+        ]
+        with suppress(ProblemError):
+            if rng.random() < (0.5 if operation == "scatter" else 0.15):
+                return replace(_transposed(rng, layer), direction=transposed)
+            return replace(layer, direction=plain)
+
+
 def _draw_layout(rng, problem):
-    """Mostly dense; else a slice of a larger tensor, or at a pointer of less alignment."""
+    """Mostly dense; else slices of larger tensors, or at pointers of less alignment."""
     if rng.random() < 0.7:
         return {}
-    whole = [extent + rng.choice((0, 0, 1)) for extent in problem.x_shape[:-1]]
-    strides = dense_strides((*whole, problem.in_channels + rng.choice((0, 0, 1, 2, 8, 8))))
-    x_bytes, w_bytes, y_bytes = (max(problem.element_bytes, rng.choice((2, 4, 8, 16, 16, 16, 16))) for _ in range(3))
-    layout = {
-        "x": Placement(strides, x_bytes),
-        "w": Placement(dense_strides(problem.w_shape), w_bytes),
-        "y": Placement.pitched(problem.y_shape, problem.out_channels + rng.choice((0, 0, 1, 8, 8)), y_bytes),
-    }
-    if problem.residual != "none":
-        pitch = problem.out_channels + rng.choice((0, 1, 16, 16))
-        layout["residual"] = rng.choice((layout["y"], Placement.pitched(problem.y_shape, pitch, x_bytes)))
+    layout = {}
+    for role, _, shape, written in problem.operands:
+        alignment_bytes = max(problem.element_bytes, rng.choice((2, 4, 8, 16, 16, 16, 16)))
+        if role in ("w", "dw"):
+            layout[role] = Placement(dense_strides(shape), alignment_bytes)
+        elif len(shape) > 1:
+            pitched = written or role == "residual" or problem.direction == "wgrad"
+            whole = [extent + (0 if pitched else rng.choice((0, 0, 1))) for extent in shape[:-1]]
+            layout[role] = Placement(
+                dense_strides((*whole, shape[-1] + rng.choice((0, 0, 1, 2, 8, 8)))), alignment_bytes
+            )
+    if "residual" in layout and rng.random() < 0.5:
+        layout["residual"] = layout["y"]
     return layout
 
 
 def _draw_epilogue(rng, problem):
     """The problem, half the time with an activation or a residual, and its extras."""
-    if rng.random() < 0.5:
+    if rng.random() < 0.5 or problem.direction != "forward":
         return problem, NO_EXTRAS
     activation = rng.choice((*ACTIVATIONS, "none", "relu", "relu"))
     fused = replace(problem, activation=activation, residual=rng.choice(("none", "before", "after")))
@@ -108,11 +143,12 @@ def _draw_epilogue(rng, problem):
     return fused, Extras(rng.choice((None, *dtypes)), rng.choice(dtypes), negative_slope=0.25)
 
 
-def draw_pairs(kernel, device, count, seed=0, per_case=3):
+def draw_pairs(kernel, device, count, seed=0, per_case=3, operations=None):
     """`count` pairs of a case and one of the kernel's candidates for it."""
     rng, pairs = random.Random(f"{kernel} {seed}"), []
+    operations = operations or KERNELS[kernel].supports.get("operation", ("gather",))
     while len(pairs) < count:
-        problem, extras = _draw_epilogue(rng, draw_problem(rng, kernel))
+        problem, extras = _draw_epilogue(rng, draw_operation(rng, kernel, rng.choice(operations)))
         # On a device of few SMs a small problem gives persistent blocks many tiles each.
         shrunk = replace(device, sms=rng.choice((2, 3, 7, 16, device.sms, device.sms)))
         case = Case(problem, shrunk, _draw_layout(rng, problem), exhaustive=True, extras=extras)

@@ -25,17 +25,18 @@ class Image:
 
 
 def images(case, sample):
-    """By role. The image of `y` holds the expected output."""
-    layout = case.layout | dict.fromkeys(("scale", "bias"), Placement((1,), 4))
+    """By role. The image of a result holds what is expected."""
+    layout = case.layout | dict.fromkeys(("scale", "bias", "dbias"), Placement((1,), 4))
     return {role: Image(getattr(sample, role), *layout[role]) for role, *_ in case.operands}
 
 
-def mismatch(case, image, memory):
+def mismatch(case, image, memory, may_be_nan=False):
     """Empty if `memory` is the image, else where it is not. Only a smooth activation may differ, in the last place."""
     expected, found = image.memory.astype(np.float64), memory.astype(np.float64)
     smooth = case.problem.activation not in EXACT_ACTIVATIONS
     last_place = max(float(ml_dtypes.finfo(memory.dtype).eps), 1e-6)
     wrong = ~np.isclose(found, expected, rtol=smooth * last_place, atol=smooth * 2e-6, equal_nan=True)
+    image.view(wrong)[...] &= ~(may_be_nan & np.isnan(image.view(found)))
     if not wrong.any():
         return ""
     inside = np.argwhere(image.view(wrong))

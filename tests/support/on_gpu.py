@@ -31,21 +31,22 @@ def build_all(plans):
 
 
 def run_plan(case, plan, sample, in_place=False):
-    """The image of the expected output, and the memory as the kernels left it.
+    """By role: the image of each expected result, and its memory as the kernels left it.
 
     `in_place` makes the residual the output, if the two are laid out alike.
     """
     import cupy as cp
 
-    laid_out = images(case, sample)
-    host = {name: image.memory for name, image in laid_out.items()} | {"y": np.full_like(laid_out["y"].memory, np.nan)}
+    laid_out, written = images(case, sample), [each.role for each in case.operands if each.written]
+    host = {name: image.memory for name, image in laid_out.items()}
+    host |= {name: np.full_like(host[name], np.nan) for name in written}
     device = {name: cp.asarray(memory.view(np.uint8)) for name, memory in host.items()}
-    if in_place and case.layout.get("residual") == case.layout["y"]:
+    if in_place and "residual" in host and case.layout["residual"] == case.layout["y"]:
         device["y"] = device["residual"]
     addresses = {name: device[name].data.ptr + laid_out[name].start * host[name].itemsize for name in host}
     workspace = cp.asarray(np.full(plan.workspace_bytes, 0xFF, np.uint8))
     Launcher(plan, 0).run(addresses | {"workspace": workspace.data.ptr}, 0)
-    return laid_out["y"], device["y"].get().view(sample.y.dtype)
+    return {name: (laid_out[name], device[name].get().view(host[name].dtype)) for name in written}
 
 
 def device_for(kernel):
@@ -63,7 +64,7 @@ def built(pairs):
 
 
 def output(case, plan, sample):
-    image, memory = run_plan(case, plan, sample)
+    image, memory = next(iter(run_plan(case, plan, sample).values()))
     return image.view(memory).astype(np.float64)
 
 

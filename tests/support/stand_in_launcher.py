@@ -3,19 +3,17 @@ layout that they are given."""
 
 import ctypes
 import sys
-from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from array_kits import HostKit, TorchKit
-from numpy_conv import DTYPES, finish
+from numpy_conv import DTYPES, solve
 
 from convbench.algorithms import Candidate
 from convbench.device import H100
 from convbench.library import call, conv, matmul, tables
 from convbench.library.arrays import arrays_for
-from convbench.plan.case import DEFAULT_SLOPE
 from convbench.plan.layout import Placement
 from convbench.plan.sizes import dense_strides
 
@@ -23,42 +21,6 @@ from convbench.plan.sizes import dense_strides
 def at(address, dtype, shape, strides=None):
     first = np.frombuffer((ctypes.c_char * 4).from_address(address), dtype, 1)
     return np.lib.stride_tricks.as_strided(first, shape, [n * first.itemsize for n in strides or dense_strides(shape)])
-
-
-def taps_of(problem):
-    """For each tap and group: its matrix in w, and the elements of x and of y that it ties together, as indices."""
-    p = problem
-    slid_over, windows = (p.y_shape, p.x_shape) if p.transposed else (p.x_shape, p.y_shape)
-    for tap, group in product(np.ndindex(p.kernel), range(p.groups)):
-        places, inside = [], []
-        for axis, t in enumerate(tap):
-            place = np.arange(windows[1 + axis]) * p.stride[axis] + t * p.dilation[axis] - p.padding[axis]
-            inside.append(np.flatnonzero((place >= 0) & (place < slid_over[1 + axis])))
-            places.append(place[inside[-1]])
-        rows, columns = (np.arange(shape[-1]).reshape(p.groups, -1)[group] for shape in (windows, slid_over))
-        sides = np.ix_(range(p.batch), *places, columns), np.ix_(range(p.batch), *inside, rows)
-        yield (rows, *tap), *(sides[::-1] if p.transposed else sides)
-
-
-def solve(problem, arrays, slope=DEFAULT_SLOPE):
-    """The operands that a problem writes, by role and in their dtypes, from those that it reads. Sums are fp64."""
-    p, results = problem, {each.role: np.zeros(each.shape) for each in problem.operands if each.written}
-    x, w, dy = (arrays[role].astype(float) if role in arrays else None for role in ("x", "w", "dy"))
-    for in_w, in_x, in_y in taps_of(p):
-        if p.direction == "wgrad":
-            matrix = np.tensordot(dy[in_y], x[in_x], [range(p.rank + 1)] * 2)
-            results["dw"][in_w] = matrix.T if p.transposed else matrix
-            continue
-        matrix = w[in_w].T if p.transposed else w[in_w]  # output channels by input channels
-        if p.direction == "dgrad":
-            results["dx"][in_x] += dy[in_y] @ matrix
-        else:
-            results["y"][in_y] += x[in_x] @ matrix.T
-    if "dbias" in results:
-        results["dbias"] = dy.reshape(-1, p.out_channels).sum(0)
-    if "y" in results:
-        results["y"] = finish(p, results["y"], slope, *map(arrays.get, ("scale", "bias", "residual")))
-    return {each.role: results[each.role].astype(DTYPES[each.dtype]) for each in p.operands if each.written}
 
 
 def host_conv(case, tensors):

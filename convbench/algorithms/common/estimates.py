@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from math import prod
 from pathlib import Path
 from typing import Any
 
+from convbench.algorithms.common import gathered_wgrad
 from convbench.device import H100, Device
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
@@ -95,3 +97,28 @@ def grid_us(
     """Such a grid with its traffic and its start: a dependent launch, one trip to memory and one back."""
     cycles = grid_cycles(case.device, blocks, resident, busy_cycles, latency_cycles)
     return fit.grid.start_us + overlapped(cycles / CYCLES_PER_US, case.memory_us * memory_share)
+
+
+def gradient_us(case: Case, splits: int, fit: Coefficients) -> float:
+    """The launches that follow a weight gradient's own."""
+    p, k = case.original.problem, fit.gradient
+    time_us = k.launch_us * (splits > 1 or p.bias)
+    if splits > 1:
+        partial_bytes = 4 * splits * prod(p.w_shape)
+        spilled_bytes = max(0, partial_bytes - case.device.l2_bytes / 2)
+        time_us += 1e6 * (k.memory_share * partial_bytes + 2 * spilled_bytes) / case.device.memory_bytes_per_s
+    if p.bias:
+        time_us += k.launch_us + 1e6 * prod(p.y_shape) * p.element_bytes / case.device.memory_bytes_per_s
+    return time_us
+
+
+def gathered_wgrad_us(case: Case, c: gathered_wgrad.Config, cycles_per_product: float, fit: Coefficients) -> float:
+    s, k = gathered_wgrad.Shape(case, c), fit.gathered_wgrad
+    steps, sums = ceil_div(s.steps, c.splits), c.channels * c.columns
+    loaded = s.step_pixels * (c.channels + c.columns) * case.element_bytes
+    step = sums * s.step_pixels * cycles_per_product + k.copy_cycles * s.copies * c.threads + k.cycles_per_byte * loaded
+    busy = steps * (step + k.step_cycles) + k.store_cycles_per_sum * sums
+    waits = min(s.x_vector, s.dy_vector) * case.element_bytes == 2  # for its loads, which cp.async cannot make
+    latency = steps * (k.plain_load_cycles if waits else k.latency_cycles / (c.stages - 1))
+    own_us = grid_us(case, s.tiles * c.splits, s.resident, busy, latency, k.memory_share, fit)
+    return own_us + gradient_us(case, c.splits, fit)

@@ -11,8 +11,9 @@ from math import gcd
 from convbench.plan.case import Case
 from convbench.plan.launch import MAX_TRAVERSAL_STRIDE
 from convbench.plan.layout import Placement
+from convbench.plan.scatter import Scatter, ScatterAxis
 from convbench.plan.sizes import dense_strides
-from convbench.problem import MAX_EXTENT
+from convbench.problem import MAX_EXTENT, Axes, Problem
 
 SHORT_ROW_BYTES = 64
 
@@ -42,9 +43,8 @@ class _Axis:
 
     def in_blocks(self, block: int) -> "_Axis":
         size, taps, stride = self.size // block, self.taps // block, self.stride // block
-        return _Axis(
-            size, self.out, self.pitch * block, taps, stride, 1, self.padding // block, self.padding_end // block
-        )
+        padding_end = (self.size + self.padding_end) // block - size
+        return _Axis(size, self.out, self.pitch * block, taps, stride, 1, self.padding // block, padding_end)
 
     def absorbs(self, inner: "_Axis") -> bool:
         """Join a plain axis with the plain one inside it, if they are one run in memory."""
@@ -59,6 +59,8 @@ class _Axis:
 def folded(case: Case) -> Case:
     """The case's first group, as a problem of its own."""
     p = case.problem
+    if case.phases > 1:
+        return _on_same_memory(case, replace(p, groups=1, in_channels=case.group_in, out_channels=case.group_out))
     batch_pitch, *pitches, _ = case.layout["x"].strides
     fields = (p.size, p.out_size, pitches, p.kernel, p.stride, p.dilation, p.padding, p.padding_end)
     axes = [_Axis(*values) for values in zip(*fields, strict=True)]
@@ -68,6 +70,7 @@ def folded(case: Case) -> Case:
     for index, axis in reversed(list(enumerate(axes))):
         disjoint = axis.dilation == 1 and (axis.stride >= axis.taps or axis.out == 1)
         contiguous = axis.pitch == channels and all(inner.taps == 1 for inner in axes[index + 1 :])
+        contiguous &= not case.scatter  # whose weights have their taps between the input and the output channels
         if axis.unpadded and (axis.taps == 1 or (disjoint and contiguous)):
             channels *= axis.taps
             axes[index] = axis.as_plain()
@@ -104,12 +107,20 @@ def folded(case: Case) -> Case:
         padding=tuple(axis.padding for axis in axes),
         padding_end=tuple(axis.padding_end for axis in axes),
     )
-    x, w = case.layout["x"], case.layout["w"]
-    layout = {
-        "x": x._replace(strides=(batch.pitch, *(axis.pitch for axis in axes), 1)),
-        "w": w._replace(strides=dense_strides(problem.w_shape)),
-    }
-    for role in {"y", "residual"} & case.layout.keys():
+    result = _on_same_memory(case, problem, (batch.pitch, *(axis.pitch for axis in axes), 1))
+    if case.scatter:
+        result.scatter = Scatter(*map(ScatterAxis, result.out, result.taps))
+    return result
+
+
+def _on_same_memory(case: Case, problem: Problem, x_strides: Axes = ()) -> Case:
+    layout = {}
+    for role, _, shape, _ in problem.operands:
         strides, alignment_bytes = case.layout[role]
-        layout[role] = Placement.pitched(problem.y_shape, strides[-2], alignment_bytes)
-    return Case(problem, case.device, layout, extras=case.extras)
+        if role == "x":
+            layout[role] = Placement(x_strides or strides, alignment_bytes)
+        elif role in ("w", "dw"):
+            layout[role] = Placement(dense_strides(shape), alignment_bytes)
+        elif role != "bias":
+            layout[role] = Placement.pitched(shape, strides[-2], alignment_bytes)
+    return case.derived(problem, layout)

@@ -3,12 +3,16 @@
 from typing import Any
 
 from convbench.algorithms.common.epilogue import FUSED
+from convbench.algorithms.common.gradient import WGRAD
+from convbench.algorithms.common.scatter import SCATTERING
 from convbench.algorithms.direct import (
     depthwise,
     depthwise_banded,
     depthwise_cover,
     depthwise_strip,
+    depthwise_wgrad,
     direct,
+    direct_wgrad,
     estimates,
     grouped,
 )
@@ -21,7 +25,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=direct.configs,
         estimate_us=estimates.direct_us,
         plan=direct.plan,
-        supports=FUSED,
+        supports=FUSED | SCATTERING,
     ),
     Kernel(
         source=depthwise.SOURCE,
@@ -29,7 +33,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=depthwise.configs,
         estimate_us=estimates.depthwise_us,
         plan=depthwise.plan,
-        supports=FUSED,
+        supports=FUSED | SCATTERING,
     ),
     Kernel(
         source=depthwise_strip.SOURCE,
@@ -37,7 +41,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=depthwise_strip.configs,
         estimate_us=estimates.depthwise_strip_us,
         plan=depthwise_strip.plan,
-        supports=FUSED,
+        supports=FUSED | SCATTERING,
     ),
     Kernel(
         source=depthwise_banded.SOURCE,
@@ -45,7 +49,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=depthwise_banded.configs,
         estimate_us=estimates.depthwise_banded_us,
         plan=depthwise_banded.plan,
-        supports={**FUSED, "dtype": ("f16", "bf16")},
+        supports={**FUSED, **SCATTERING, "dtype": ("f16", "bf16")},
         needs_hopper=True,
     ),
     Kernel(
@@ -54,8 +58,24 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=grouped.configs,
         estimate_us=estimates.grouped_us,
         plan=grouped.plan,
-        supports={**FUSED, "dtype": ("f16", "bf16", "tf32")},
+        supports={**FUSED, **SCATTERING, "dtype": ("f16", "bf16", "tf32")},
         needs_hopper=True,
         former_names={"m_blocks": "m_repeats"},
+    ),
+    Kernel(
+        source=direct_wgrad.SOURCE,
+        config=direct_wgrad.Config,
+        configs=direct_wgrad.configs,
+        estimate_us=estimates.direct_wgrad_us,
+        plan=direct_wgrad.plan,
+        supports=WGRAD,
+    ),
+    Kernel(
+        source=depthwise_wgrad.SOURCE,
+        config=depthwise_wgrad.Config,
+        configs=depthwise_wgrad.configs,
+        estimate_us=estimates.depthwise_wgrad_us,
+        plan=depthwise_wgrad.plan,
+        supports=WGRAD,
     ),
 )

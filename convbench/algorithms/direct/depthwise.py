@@ -3,14 +3,8 @@
 from collections.abc import Iterator
 from itertools import product
 
-from convbench.algorithms.direct.depthwise_cover import (
-    Config,
-    DepthwiseShape,
-    extents,
-    lanes,
-    require_depthwise,
-    vectors,
-)
+from convbench.algorithms.direct.depthwise_cover import Config, DepthwiseShape, lanes, require_depthwise
+from convbench.algorithms.direct.depthwise_row import extents, vectors
 from convbench.plan.case import Case, remembered
 from convbench.plan.launch import Plan
 from convbench.plan.sizes import ceil_div

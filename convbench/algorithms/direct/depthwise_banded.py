@@ -45,7 +45,7 @@ def configs(case: Case) -> Iterator[Config]:
     p = case.problem
     require_hopper_limits(case)
     require(case.group_in == case.group_out == 1, "it is for depthwise problems")
-    require(p.rank == 2 and max(*p.stride, *p.dilation) == 1, "it is for 2D, with no stride or dilation")
+    require(p.rank == 2 and max(*p.stride, *p.dilation, case.phases) == 1, "it is for 2D, with no stride or dilation")
     require(p.depth >= MIN_TAPS, "the filter is too small to gain")
     require(
         tma_can_store(case) and case.x_vector() == 8, "it needs pointers and strides that are multiples of 16 bytes"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from convbench.algorithms.common.gather import gather_parameters, gather_vector
-from convbench.algorithms.common.geometry import portable_plan
+from convbench.algorithms.common.geometry import output_pixels, portable_plan, whole_geometry
 from convbench.algorithms.common.long_sum import segment_on_fp32_cores
 from convbench.plan.case import Case
 from convbench.plan.launch import Plan
@@ -29,11 +29,16 @@ def _channel_tiles(case: Case, c: Config) -> int:
 
 
 def blocks(case: Case, c: Config) -> int:
-    return _channel_tiles(case, c) * ceil_div(case.problem.pixels, THREADS // c.lanes * c.pixels)
+    return _channel_tiles(case, c) * ceil_div(output_pixels(case), THREADS // c.lanes * c.pixels)
+
+
+def x_vector(case: Case) -> int:
+    """The weights of a scatter lie the other way round, and are read one by one."""
+    return 1 if case.scatter else gather_vector(case)
 
 
 def _segment_steps(case: Case) -> int:
-    vector = gather_vector(case)
+    vector = x_vector(case)
     return segment_on_fp32_cores(case.problem.depth // vector, vector)
 
 
@@ -53,13 +58,15 @@ def plan(case: Case, c: Config) -> Plan:
         THREADS,
         0,
         Runs(channel_tiles=_channel_tiles(case, c), of_group=ceil_div(case.group_out, c.channels)),
+        whole_geometry,
         **gather_parameters(case),
+        SCATTERS=bool(case.scatter),
         THREADS=THREADS,
         SEGMENT_STEPS=_segment_steps(case),
         PIXELS=c.pixels,
         CHANNELS=c.channels,
         LANES=c.lanes,
-        ONE_VECTOR=gather_vector(case) == case.group_in,
-        X_VECTOR=gather_vector(case),
+        ONE_VECTOR=x_vector(case) == case.group_in,
+        X_VECTOR=x_vector(case),
         Y_VECTOR=min(c.channels, case.y_vector(case.group_out)),
     )

@@ -2,10 +2,18 @@
 
 from math import prod
 
-from convbench.algorithms.common.estimates import CYCLES_PER_US, epilogue_cycles, grid_us, overlapped
-from convbench.algorithms.common.gather import gather_vector
+from convbench.algorithms.common.estimates import CYCLES_PER_US, epilogue_cycles, gradient_us, grid_us, overlapped
 from convbench.algorithms.common.occupancy import resident_blocks
-from convbench.algorithms.direct import depthwise, depthwise_banded, depthwise_cover, depthwise_strip, direct, grouped
+from convbench.algorithms.direct import (
+    depthwise,
+    depthwise_banded,
+    depthwise_cover,
+    depthwise_strip,
+    depthwise_wgrad,
+    direct,
+    direct_wgrad,
+    grouped,
+)
 from convbench.algorithms.direct.depthwise_cover import DepthwiseShape
 from convbench.algorithms.hopper.estimates import packed_us
 from convbench.plan.case import Case
@@ -14,11 +22,12 @@ from convbench.plan.sizes import ceil_div
 
 
 def direct_us(case: Case, c: direct.Config, fit: Coefficients) -> float:
-    k, vector = fit.direct, gather_vector(case)
+    k, vector = fit.direct, direct.x_vector(case)
     steps, taps = case.problem.depth // vector, case.problem.depth // case.group_in
     converted = (c.pixels + c.channels) * vector if case.element_bytes == 2 else 0
     step = c.pixels * c.channels * vector + converted + k.load_instructions * (c.pixels + c.channels)
     instructions = steps * step + k.tap_instructions * taps + k.start_instructions
+    instructions += k.source_instructions * c.pixels * case.filter_taps * bool(case.scatter)
     resident = resident_blocks(case.device, direct.THREADS, c.pixels * c.channels + 6 * (c.pixels + c.channels) + 24)
     x_pitch, y_pitch = (n * case.element_bytes for n in (case.x_strides[2] * case.stride[2], case.y_pitch))
     warp_pixels, run_bytes = c.pixels * 32 // c.lanes, c.lanes * c.channels * case.element_bytes
@@ -83,3 +92,27 @@ def grouped_us(case: Case, c: grouped.Config, fit: Coefficients) -> float:
     gather = k.gather_cycles * max(min(2, case.stride[2]), grouped.conflicts(c.width))
     busy = products * max(s.bundle_out / 2, gather + s.bundle_out / 4)
     return packed_us(s.stream, busy, products * (k.alone_cycles_per_product + s.bundle_out / 2), fit)
+
+
+def direct_wgrad_us(case: Case, c: direct_wgrad.Config, fit: Coefficients) -> float:
+    k, steps = fit.direct_wgrad, ceil_div(direct_wgrad.steps(case, c), c.splits)
+    pixel = k.pixel_cycles + k.channel_cycles * c.channels + k.row_cycles * max(1, 32 // c.lanes) * (1 + c.channels)
+    pixel += k.scattered_cycles * min(32, c.lanes) / min(32, case.group_in)
+    busy = steps * direct_wgrad.UNROLLED_PIXELS * pixel + k.end_cycles * c.channels
+    blocks, resident = direct_wgrad.tiles(case, c) * c.splits, direct_wgrad.BLOCKS_PER_SM
+    return grid_us(case, blocks, resident, busy, steps * k.step_cycles, k.memory_share, fit) + gradient_us(
+        case, c.splits, fit
+    )
+
+
+def depthwise_wgrad_us(case: Case, c: depthwise_wgrad.Config, fit: Coefficients) -> float:
+    s, k = depthwise_wgrad.Shape(case, c), fit.depthwise_wgrad
+    loads, warps = s.in_columns + c.columns, ceil_div(s.threads, 32)
+    converted = s.in_columns * s.in_vector + c.columns * c.vector if case.element_bytes == 2 else 0
+    step = c.columns * c.vector * case.taps[2] + converted + k.load_instructions * loads + k.step_instructions
+    step += k.strip_instructions / min(case.out[1], s.walker_steps)
+    lines = loads * ceil_div(c.lanes * c.vector * case.element_bytes, 128) * 32 / c.lanes
+    busy = warps * s.walker_steps * overlapped(step / k.instructions_per_cycle, lines * k.cycles_per_line)
+    busy += c.vector * case.taps[2] * (k.sum_cycles * warps + k.store_cycles * s.threads / c.walkers)
+    own_us = grid_us(case, s.tiles * c.splits, s.resident, busy, k.trip_cycles * s.walker_steps, k.memory_share, fit)
+    return own_us + gradient_us(case, c.splits, fit)

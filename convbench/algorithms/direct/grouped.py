@@ -133,6 +133,6 @@ def plan(case: Case, c: Config) -> Plan:
         GROUP_IN=case.group_in,
         GROUP_OUT=case.group_out,
         PIXEL_BYTES=s.pixel_bytes,
-        W_VECTOR=case.w_vector(case.group_in),
+        W_VECTOR=1 if case.scatter else case.w_vector(case.group_in),
     )
     return Plan((launch,))

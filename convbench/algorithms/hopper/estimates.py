@@ -42,7 +42,7 @@ def packed_us(s: PackedStream, busy_cycles: float, alone_cycles: float, fit: Coe
     ends = packing + k.last_tile_share * max(busy, alone)
 
     partial_lines = s.channels < case.problem.out_channels and s.channels * case.element_bytes % 128 > 0
-    loaded = s.grid * s.rounds * s.patch_bytes / case.problem.traffic_bytes
+    loaded = s.grid * s.rounds * s.patch_bytes / case.original.problem.traffic_bytes
     memory_share = k.memory_share + k.memory_cost_of_partial_lines * partial_lines + k.memory_cost_of_halos * loaded
     streaming_us = overlapped(cycles / CYCLES_PER_US, case.memory_us * memory_share, k.memory_overlap)
     return k.start_us + ends / CYCLES_PER_US + streaming_us

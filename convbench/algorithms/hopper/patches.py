@@ -9,7 +9,7 @@ from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAP_ELEMENTS, ho
 from convbench.algorithms.hopper.recompute import originals
 from convbench.algorithms.hopper.tiles import Tiling
 from convbench.plan.case import Case
-from convbench.plan.launch import SWIZZLE_REPEAT_BYTES, Binary, TensorMap, TensorMaps, X, swizzle_of
+from convbench.plan.launch import SWIZZLE_REPEAT_BYTES, Binary, TensorMap, TensorMaps, swizzle_of
 from convbench.plan.sizes import ceil_div, round_up
 from convbench.plan.structs import Struct, StructType
 from convbench.problem import Axes
@@ -24,7 +24,7 @@ def patch_map(case: Case, pixel_bytes: int, patch: Axes) -> TensorMap:
     p = case.problem
     strides = case.x_strides[2], case.x_batch_stride, case.x_strides[1], case.x_strides[0]
     return TensorMap(
-        X,
+        case.x,
         MAP_ELEMENTS[p.dtype],
         (p.in_channels, case.size[2], p.batch, case.size[1], case.size[0]),
         tuple(stride * case.element_bytes for stride in strides),
@@ -47,12 +47,13 @@ class PatchStream:
         blocks: int,
     ) -> None:
         self.case, self.tiling, self.channels, self.patch_bytes = case, tiling, channels, patch_bytes
-        self.staging = StagingBuffer.of(case, channels, positions, tma_can_store(case))
+        self.staging = StagingBuffer.of(case, channels, positions, tma_can_store(case, tiling))
         self.staging_offset = round_up(BARRIER_BYTES + weight_bytes, SWIZZLE_REPEAT_BYTES)
         self.slots_offset = self.staging_offset + self.staging.bytes
         self.slot_bytes = round_up(patch_bytes, SWIZZLE_REPEAT_BYTES)
 
-        channel_tiles, boxes = ceil_div(case.problem.out_channels, channels), prod(tiling.counts)
+        # A block keeps to one tile of channels, in one phase.
+        channel_tiles, boxes = ceil_div(case.problem.out_channels, channels) * case.phases, prod(tiling.counts)
         blocks_a_channel_tile = min(boxes, max(1, case.device.sms * blocks // channel_tiles))
         self.grid, self.rounds = blocks_a_channel_tile * channel_tiles, ceil_div(boxes, blocks_a_channel_tile)
         room = (shared_budget_bytes(case.device, blocks) - self.slots_offset) // self.slot_bytes
@@ -68,7 +69,7 @@ class PatchStream:
         case = self.case
         patches = Patches(
             slots=slots_argument(self.slots, self.slots_offset, self.slot_bytes),
-            staging=self.staging.argument(self.staging_offset, self.tiling),
+            staging=self.staging.argument(case, self.staging_offset, self.tiling),
             bytes=self.patch_bytes,
             stride=case.stride,
             padding=case.padding,

@@ -3,6 +3,7 @@
 from functools import cache
 
 from convbench.algorithms.common.epilogue import epilogue_parameters
+from convbench.algorithms.common.scatter import require_few_phases, scatter_parameters
 from convbench.algorithms.hopper.output import StagingBuffer
 from convbench.plan.case import Case, require
 from convbench.plan.launch import Binary
@@ -23,11 +24,17 @@ def slots_argument(count: int, offset: int, slot_bytes: int, opening: int = -1) 
 
 def require_hopper_limits(case: Case) -> None:
     p = case.problem
-    require(p.pixels < 2**31 - 1024, "TMA's coordinates have 31 bits")
+    require_few_phases(case)
+    require(p.pixels * case.phases < 2**31 - 1024, "TMA's coordinates have 31 bits")
     require(
         p.dtype != "f32" or p.depth >= MIN_TF32X3_DEPTH,
         f"under {MIN_TF32X3_DEPTH} terms, split tf32 products are less accurate than a plain fp32 sum",
     )
+
+
+def panel_channels(channels: int) -> int:
+    """The narrowest panel of a transposed operand that holds these, or else the widest."""
+    return next(span for span in (16, 32, 64) if span >= min(channels, 64))
 
 
 @cache
@@ -37,13 +44,11 @@ def _wgmma_macros(n: int) -> dict[str, str]:
         "WGMMA_SHAPE": f'"m64n{n}"',
         "WGMMA_SUMS": '"{' + ", ".join(f"%{i}" for i in range(len(sums))) + '}"',
         "WGMMA_OUTPUTS": ", ".join(f'"+f"({each})' for each in sums),
-        **{f"WGMMA_INPUT_{i}": f'"%{len(sums) + i}"' for i in range(6)},
+        **{f"WGMMA_INPUT_{i}": f'"%{len(sums) + i}"' for i in range(7)},
     }
 
 
-def hopper_binary(
-    source: str, case: Case, n: int, instruction_n: int, staging: StagingBuffer, **parameters: int
-) -> Binary:
+def pipeline_binary(source: str, case: Case, n: int, instruction_n: int, **parameters: int) -> Binary:
     """`n` is that of a whole product, which instructions of `instruction_n` make up."""
     return Binary.of(
         source,
@@ -53,11 +58,25 @@ def hopper_binary(
         MAX_X_SLOTS=MAX_X_SLOTS,
         MAX_W_SLOTS=MAX_W_SLOTS,
         BARRIER_BYTES=BARRIER_BYTES,
+        **parameters,
+        **_wgmma_macros(instruction_n),
+    )
+
+
+def hopper_binary(
+    source: str, case: Case, n: int, instruction_n: int, staging: StagingBuffer, **parameters: int
+) -> Binary:
+    """Of a kernel whose tiles are pixels, and leave through output.cuh."""
+    return pipeline_binary(
+        source,
+        case,
+        n,
+        instruction_n,
         Y_VECTOR=case.y_vector(case.problem.out_channels),
         STAGES_OUTPUT=staging.boxes > 0,
         TMA_STORES=staging.by_tma,
         STAGING_ROW_BYTES=staging.row_bytes,
         **epilogue_parameters(case),
+        **scatter_parameters(case),
         **parameters,
-        **_wgmma_macros(instruction_n),
     )

@@ -4,11 +4,13 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
+from convbench.algorithms.common.scatter import phases_argument
 from convbench.plan.case import Case, require
-from convbench.plan.launch import Y
 from convbench.plan.sizes import ceil_div, evened, round_up
 from convbench.plan.structs import Struct, StructType
 from convbench.problem import Axes
+
+MAX_TILES = 2**30
 
 Tiles = StructType("hopper/tiles.cuh", "Tiles")
 
@@ -37,13 +39,19 @@ class Tiling(NamedTuple):
     def positions(self) -> int:
         return (self.images * self.height - 1) * self.pitch + self.width
 
-    def argument(self, case: Case, tile_channels: int, by_tma: bool) -> Struct:
+    def extents(self, case: Case) -> Axes:
+        """Of the whole output, where `out` is one phase of it."""
+        return case.scatter.extents if case.scatter and case.phases > 1 else self.out
+
+    def argument(self, case: Case, tile_channels: int, by_tma: bool, round_tiles: int = MAX_TILES) -> Struct:
+        """The blocks change their phases after each `round_tiles`."""
         channel_tiles = ceil_div(case.problem.out_channels, tile_channels)
-        count = channel_tiles * self.groups * prod(self.counts)
-        require(count < 2**30, "it counts tiles in 30 bits")
+        count = channel_tiles * self.groups * case.phases * prod(self.counts)
+        require(count < MAX_TILES, "it counts tiles in 30 bits")
         across, down, planes, _ = self.counts
+        _, out_height, out_width = self.extents(case)
         return Tiles(
-            y=0 if by_tma else Y,
+            y=0 if by_tma else case.y,
             y_pitch=case.y_pitch,
             channel_tiles=channel_tiles,
             groups=self.groups,
@@ -55,10 +63,12 @@ class Tiling(NamedTuple):
             count=count,
             width=self.width,
             height=self.height,
-            out_width=self.out[2],
-            out_height=self.out[1],
+            out_width=out_width,
+            out_height=out_height,
             batch=self.batch,
             out_channels=case.problem.out_channels,
+            phases=phases_argument(case),
+            round_tiles=round_tiles,
         )
 
 

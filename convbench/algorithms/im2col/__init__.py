@@ -1,10 +1,14 @@
 """Implicit GEMM on the tensor cores of any GPU, gathered by the threads."""
 
+from typing import Any
+
+from convbench.algorithms.common import gathered_wgrad
 from convbench.algorithms.common.epilogue import FUSED
-from convbench.algorithms.im2col import estimates, im2col
+from convbench.algorithms.common.gradient import WGRAD
+from convbench.algorithms.im2col import estimates, im2col, im2col_wgrad
 from convbench.plan.kernel import Kernel
 
-KERNELS = (
+KERNELS: tuple[Kernel[Any], ...] = (
     Kernel(
         source=im2col.SOURCE,
         config=im2col.Config,
@@ -12,5 +16,13 @@ KERNELS = (
         estimate_us=estimates.im2col_us,
         plan=im2col.plan,
         supports={**FUSED, "dtype": ("f16", "bf16", "tf32")},  # its tensor cores would round f32 to tf32
+    ),
+    Kernel(
+        source=im2col_wgrad.SOURCE,
+        config=gathered_wgrad.Config,
+        configs=im2col_wgrad.configs,
+        estimate_us=estimates.im2col_wgrad_us,
+        plan=im2col_wgrad.plan,
+        supports={**WGRAD, "dtype": ("f16", "bf16", "tf32")},
     ),
 )

@@ -1,6 +1,7 @@
 """How long `im2col` takes."""
 
-from convbench.algorithms.common.estimates import grid_us
+from convbench.algorithms.common import gathered_wgrad
+from convbench.algorithms.common.estimates import gathered_wgrad_us, grid_us
 from convbench.algorithms.common.gather import gather_vector, group_tiles
 from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.algorithms.im2col.im2col import Config
@@ -20,3 +21,7 @@ def im2col_us(case: Case, c: Config, fit: Coefficients) -> float:
     registers = c.pixels * c.channels // c.threads + 64
     resident = resident_blocks(case.device, c.threads, registers, c.shared_bytes(case))
     return grid_us(case, group_tiles(case, c.pixels, c.channels), resident, busy, latency, k.memory_share, fit)
+
+
+def im2col_wgrad_us(case: Case, c: gathered_wgrad.Config, fit: Coefficients) -> float:
+    return gathered_wgrad_us(case, c, case.element_bytes / fit.im2col_wgrad.product_bytes_per_cycle, fit)

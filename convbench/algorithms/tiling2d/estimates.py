@@ -1,6 +1,7 @@
 """How long `tiling2d` and `matmul` take."""
 
-from convbench.algorithms.common.estimates import coefficients_for, grid_cycles, grid_us
+from convbench.algorithms.common import gathered_wgrad
+from convbench.algorithms.common.estimates import coefficients_for, gathered_wgrad_us, grid_cycles, grid_us
 from convbench.algorithms.common.gather import gather_vector, group_tiles
 from convbench.algorithms.tiling2d.matmul import Product
 from convbench.algorithms.tiling2d.product import MAX_VECTOR, Config, tiles_for
@@ -35,3 +36,7 @@ def matmul_tiles(product: Product, device: Device) -> list[Config]:
         return grid_cycles(device, product.blocks(tile), product.resident(device, tile), busy, latency)
 
     return sorted(tiles_for(product.depth), key=cycles)
+
+
+def tiling2d_wgrad_us(case: Case, c: gathered_wgrad.Config, fit: Coefficients) -> float:
+    return gathered_wgrad_us(case, c, 1 / fit.tiling2d_wgrad.products_per_cycle, fit)

@@ -3,7 +3,20 @@
 from typing import Any
 
 from convbench.algorithms.common.epilogue import FUSED
-from convbench.algorithms.tma import estimates, shape, space, tma, tma_thin
+from convbench.algorithms.common.gradient import WGRAD
+from convbench.algorithms.common.scatter import SCATTERING
+from convbench.algorithms.tma import (
+    estimates,
+    shape,
+    space,
+    tma,
+    tma_thin,
+    tma_thin_wgrad,
+    tma_wgrad,
+    wgrad_estimates,
+    wgrad_shape,
+    wgrad_space,
+)
 from convbench.plan.kernel import Kernel
 
 KERNELS: tuple[Kernel[Any], ...] = (
@@ -13,7 +26,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=space.configs,
         estimate_us=estimates.tma_us,
         plan=tma.plan,
-        supports=FUSED,
+        supports=FUSED | SCATTERING,
         needs_hopper=True,
         former_names={"teams": "consumers", "parts": "split_k", "sharers": "multicast"},
     ),
@@ -23,8 +36,26 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=tma_thin.configs,
         estimate_us=estimates.tma_thin_us,
         plan=tma_thin.plan,
-        supports=FUSED,
+        supports=FUSED | SCATTERING,
         needs_hopper=True,
         former_names={"m_blocks": "m_repeats"},
+    ),
+    Kernel(
+        source=tma_wgrad.SOURCE,
+        config=wgrad_shape.Config,
+        configs=wgrad_space.configs,
+        estimate_us=wgrad_estimates.tma_wgrad_us,
+        plan=tma_wgrad.plan,
+        supports={**WGRAD, "dtype": ("f16", "bf16")},
+        needs_hopper=True,
+    ),
+    Kernel(
+        source=tma_thin_wgrad.SOURCE,
+        config=tma_thin_wgrad.Config,
+        configs=tma_thin_wgrad.configs,
+        estimate_us=wgrad_estimates.tma_thin_wgrad_us,
+        plan=tma_thin_wgrad.plan,
+        supports={**WGRAD, "dtype": ("f16", "bf16")},
+        needs_hopper=True,
     ),
 )

@@ -4,7 +4,7 @@ from convbench.algorithms.common.estimates import CYCLES_PER_US, coefficients_fo
 from convbench.algorithms.hopper.estimates import packed_us, repack_us, store_cycles
 from convbench.algorithms.tma import tma_thin
 from convbench.algorithms.tma.gemm import Gemm, Patch
-from convbench.algorithms.tma.shape import MAX_UNROLLED_TAPS, Config, Shape, cluster_sms, shape_of
+from convbench.algorithms.tma.shape import Config, Shape, cluster_sms, shape_of
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
 from convbench.plan.sizes import ceil_div, round_up
@@ -34,14 +34,20 @@ def rough_cycles(gemm: Gemm, patch: Patch, channels: int, pixels_on_m: int, spli
     product = gemm.k_steps * m_repeats * _wgmma_cycles(gemm, n, k)
     step = max(product, load, k.step_cycles) + rough.unhidden_share * min(product, load)
     epilogue = m_repeats * n * (rough.store_cycles_per_column if split_k == 1 else rough.reduce_cycles_per_column)
-    return waves * (steps * step + rough.tile_cycles) + epilogue + (rough.split_cycles if split_k > 1 else 0)
+    return (
+        waves * (gemm.work_share(waves) * steps * step + rough.tile_cycles)
+        + epilogue
+        + (rough.split_cycles if split_k > 1 else 0)
+    )
 
 
 def _main_loop_cycles(s: Shape, per_sm: int, together: int, k: Coefficients) -> float:
     """Of one tile, on an SM that computes `per_sm` of them in `together` blocks at a time."""
     gemm, c, case = s.gemm, s.config, s.gemm.case
     # A step: what its products take, and what it takes a warpgroup that has the SM to itself.
-    own = gemm.k_steps * s.m_repeats * _wgmma_cycles(gemm, s.n, k) + k.rolled_cycles * (s.shifted > MAX_UNROLLED_TAPS)
+    own = gemm.k_steps * s.m_repeats * _wgmma_cycles(gemm, s.n, k) + k.rolled_cycles * (
+        s.shifted > 1 and not s.unrolls_taps
+    )
     alone = own + k.tf32x3_step_cycles if gemm.tf32x3 else max(own, k.step_cycles)
     products = s.steps * max(own * c.warpgroups, alone / together)
 
@@ -65,7 +71,7 @@ def _main_loop_cycles(s: Shape, per_sm: int, together: int, k: Coefficients) -> 
 
 def _sm_cycles(s: Shape, per_sm: int, together: int, fit: Coefficients) -> float:
     c, k = s.config, fit.tma
-    main = _main_loop_cycles(s, per_sm, together, k)
+    main = s.gemm.work_share(per_sm) * _main_loop_cycles(s, per_sm, together, k)
     if c.split_k > 1:
         epilogue = k.reduce_cycles_per_output * s.positions * c.channels
         epilogue += k.gathered_residual_cycles * s.sums / c.split_k * bool(s.gemm.case.residual_pitch)
@@ -89,7 +95,7 @@ def tma_us(original: Case, c: Config, fit: Coefficients) -> float:
     partial_lines = s.channel_tiles > 1 and c.channels * case.element_bytes % 128 > 0
     memory_share = k.dealt_memory_share if c.rounds else k.memory_share
     memory_share += k.memory_cost_of_large_tiles * output_bytes / 65536 + k.memory_cost_of_partial_lines * partial_lines
-    memory_us = s.gemm.groups * case.memory_us * memory_share
+    memory_us = case.memory_us * memory_share
     busy_us = overlapped(_sm_cycles(s, per_sm, together, fit) / CYCLES_PER_US, memory_us, k.memory_overlap)
     if s.gemm.groups > 1 and s.gemm.group_in * case.element_bytes % 64:  # groups straddle 64-byte lines
         busy_us *= k.straddling_cost

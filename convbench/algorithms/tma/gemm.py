@@ -6,12 +6,12 @@ from math import prod
 from typing import NamedTuple
 
 from convbench.algorithms.common.folding import folded
-from convbench.algorithms.hopper.output import tma_can_store
-from convbench.algorithms.hopper.pipeline import MAX_CLUSTER, require_hopper_limits
+from convbench.algorithms.hopper.pipeline import MAX_CLUSTER, panel_channels, require_hopper_limits
 from convbench.algorithms.hopper.repack import Rows, TmaInputs
 from convbench.algorithms.hopper.tiles import Tiling
 from convbench.plan.case import Case, require
-from convbench.plan.launch import CORNER_BITS, MAX_BOX, MAX_TRAVERSAL_STRIDE, W, X
+from convbench.plan.launch import CORNER_BITS, MAX_BOX, MAX_TRAVERSAL_STRIDE
+from convbench.plan.scatter import Scatter
 from convbench.plan.sizes import K_STEP_BYTES, ceil_div, round_up
 
 MIN_GROUP_IN = 16
@@ -44,6 +44,15 @@ class Patch(NamedTuple):
     shifted_wide: int
 
 
+@lru_cache(maxsize=1024)
+def _mean_taps(scatter: Scatter, rounds: int) -> float:
+    """Of the block that has the most, as `peel_phase` in tiles.cuh deals out the phases."""
+    taps = scatter.phase_taps()
+    pairs = [(taps, taps[::-1])[number % 2] for number in range(rounds)]
+    firsts = range(min(len(taps), 64))
+    return max(sum(pairs[n][(first + n // 2 * 2) % len(taps)] for n in range(rounds)) for first in firsts) / rounds
+
+
 class Gemm:
     """A case's first group, folded, with what all configurations share."""
 
@@ -59,7 +68,9 @@ class Gemm:
         p = case.problem
         require(max(p.stride) <= MAX_TRAVERSAL_STRIDE, f"TMA takes strides up to {MAX_TRAVERSAL_STRIDE}")
         self.tf32x3 = p.dtype == "f32"
-        self.taps, self.tma_can_store = prod(p.kernel), tma_can_store(case)
+        self.taps, self.phases = prod(p.kernel), case.phases
+        self.uneven = bool(case.scatter and case.scatter.uneven)
+        self.w_transposed = bool(case.scatter) and case.element_bytes == 2
 
         # A tensor map has five axes. Where none is left for the groups, no box may pass a group's end.
         self.group_axis, self.unclipped = self.groups > 1 and p.rank < 3, self.groups > 1 and p.rank == 3
@@ -81,6 +92,7 @@ class Gemm:
         self.upper = tuple(end - reach + 1 for end, reach in zip(p.padding_end, p.reach, strict=True))
         limit = 1 << CORNER_BITS[p.rank] - 1
         self.runs_fit = all(-limit <= c < limit for c in self.lower + self.upper) and max(p.reach) < 2 * limit
+        self.runs_fit &= self.phases == 1  # a phase's pixels are no run in the output
 
         extents, strides = [*case.size[::-1], p.batch], [*case.x_strides[::-1], case.x_batch_stride]
         if self.group_axis:
@@ -88,15 +100,48 @@ class Gemm:
         copy_x = case.x_vector(*strides) < case.per_chunk
         if self.group_axis and (copy_x or self.k_steps not in whole):
             self.runs_fit = False  # a run would read on into the next group
-        all_out = self.groups * p.out_channels
-        w = Rows(W, p.in_channels, (self.taps, all_out, 1, 1), (p.in_channels, p.depth, 0, 0), 1 + self.tf32x3)
-        copy_w = self.tf32x3 or case.w_vector(p.in_channels) < case.per_chunk
-        x = Rows(X, p.in_channels if self.group_axis else self.all_channels, tuple(extents), tuple(strides))
+        x = Rows(case.x, p.in_channels if self.group_axis else self.all_channels, tuple(extents), tuple(strides))
+        w = self._weight_rows()
+        copy_w = self.tf32x3 or (case.scatter is not None and not self.w_transposed)
+        copy_w |= case.w_vector(w.length) < case.per_chunk
         self.inputs = TmaInputs(case, x, copy_x, w, copy_w)
 
+    def _weight_rows(self) -> Rows:
+        case, p, parts = self.case, self.case.problem, 1 + self.tf32x3
+        if not case.scatter:
+            extents = self.taps, self.groups * p.out_channels, 1, 1
+            return Rows(case.w, p.in_channels, extents, (p.in_channels, p.depth, 0, 0), parts)
+        in_pitch = case.filter_taps * p.out_channels
+        group_pitch = p.in_channels * in_pitch
+        if self.w_transposed:
+            extents = case.filter_taps, p.in_channels, self.groups, 1
+            return Rows(case.w, p.out_channels, extents, (p.out_channels, in_pitch, group_pitch, 0))
+        extents = p.out_channels, self.groups, case.filter_taps, 1
+        return Rows(case.w, p.in_channels, extents, (1, group_pitch, p.out_channels, 0), parts, in_pitch)
+
     def channel_tiles(self, channels: int) -> int:
-        """Of all groups."""
-        return self.groups * ceil_div(self.case.problem.out_channels, channels)
+        """Of all groups and phases."""
+        return self.phases * self.groups * ceil_div(self.case.problem.out_channels, channels)
+
+    def panel_channels(self, channels: int) -> int:
+        """Of a tile's transposed weights; 0 where they are not."""
+        return panel_channels(channels) if self.w_transposed else 0
+
+    def w_bytes(self, channels: int) -> int:
+        """Of one step."""
+        if self.w_transposed:
+            return round_up(channels, self.panel_channels(channels)) * self.k_steps * K_STEP_BYTES
+        return channels * self.row_bytes * (1 + self.tf32x3)
+
+    def most_splits(self, patch: Patch) -> int:
+        """Each block of a cluster needs a load, in every phase."""
+        return self.slices if self.uneven else self.slices * self.taps // (patch.shifted_high * patch.shifted_wide)
+
+    def work_share(self, rounds: int) -> float:
+        """The busiest block's mean steps a tile, as a share of those of phase 0."""
+        if not (self.uneven and self.case.scatter):
+            return 1
+        return max(_mean_taps(self.case.scatter, min(rounds, 4 * self.phases)) / self.taps, 1 / self.slices / self.taps)
 
     def patch(self, fetch: int, width: int, images: int, height: int) -> Patch | None:
         """None where the hardware cannot load such a box."""

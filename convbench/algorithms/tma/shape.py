@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from convbench.algorithms.common.long_sum import segment_on_fp32_cores, segment_on_tensor_cores
 from convbench.algorithms.common.occupancy import REGISTERS_PER_QUARTER, shared_budget_bytes
-from convbench.algorithms.hopper.output import StagingBuffer
+from convbench.algorithms.hopper.output import StagingBuffer, tma_can_store
 from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAX_W_SLOTS, MAX_X_SLOTS
 from convbench.algorithms.tma.gemm import Gemm, Patch, gemm_of
 from convbench.device import H100
@@ -60,7 +60,7 @@ class Shape:
         self.gemm, self.patch, self.config = gemm, patch, c
         self._count_work()
         overhangs = gemm.unclipped and gemm.case.problem.out_channels % c.channels > 0
-        by_tma = gemm.tma_can_store and c.split_k == 1 and not overhangs
+        by_tma = tma_can_store(gemm.case, patch.tiling) and c.split_k == 1 and not overhangs
         self.fits = self._count_registers(by_tma)
         if self.fits:
             self._lay_out_grid()
@@ -108,7 +108,8 @@ class Shape:
             most_blocks = self.channel_tiles * ceil_div(boxes, c.rounds)
         else:
             sms = cluster_sms(self.gemm.case.device.sms, c.multicast)
-            most_blocks = max(1, sms * c.blocks // c.multicast) * c.multicast
+            together = c.multicast * (self.gemm.phases if self.gemm.uneven else 1)  # they change phases at once
+            most_blocks = max(1, sms * c.blocks // together) * together
         self.grid = self.tiles if c.split_k > 1 else min(self.tiles, most_blocks)
         self.rounds = ceil_div(self.tiles, self.grid)
 
@@ -125,7 +126,7 @@ class Shape:
         # Positions that only fill up the instruction read past the patch, and must stay inside the slot.
         surplus_rows = ceil_div(self.positions - patch.positions, 8) * patch.octet_rows
         self.x_bytes = patch.rows * gemm.row_bytes
-        self.w_bytes = c.channels * gemm.row_bytes * (1 + gemm.tf32x3)
+        self.w_bytes = gemm.w_bytes(c.channels)
         self.x_slot_bytes = round_up((patch.rows + surplus_rows) * gemm.row_bytes, SWIZZLE_REPEAT_BYTES)
         self.w_slot_bytes = round_up(self.w_bytes, SWIZZLE_REPEAT_BYTES)
         budget_bytes = shared_budget_bytes(gemm.case.device, c.blocks) - BARRIER_BYTES
@@ -141,6 +142,7 @@ class Shape:
         even_grid = self.grid - self.grid % self.channel_tiles  # on it, a block meets one tile of channels only
         self.resident = (
             self.rounds > 1
+            and not self.gemm.uneven
             and self.steps <= MAX_W_SLOTS
             and even_grid * self.rounds * 1.03 >= self.tiles
             and self.steps * w_bytes + (2 if self.shifted > 1 else 3) * x_bytes <= budget_bytes
@@ -153,6 +155,10 @@ class Shape:
             self.w_slots = min(MAX_W_SLOTS, all_steps, (budget_bytes - x_slots * x_bytes) // w_bytes)
         self.x_slots = min(MAX_X_SLOTS, all_loads, (budget_bytes - self.w_slots * w_bytes) // x_bytes)
         return self.x_slots >= min(2, all_loads) and (self.resident or self.w_slots >= min(3, all_steps))
+
+    @property
+    def unrolls_taps(self) -> bool:
+        return self.shifted <= MAX_UNROLLED_TAPS and not (self.gemm.tf32x3 or self.gemm.uneven)
 
     @property
     def shared_bytes(self) -> int:

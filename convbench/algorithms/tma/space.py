@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from convbench.algorithms.hopper.output import output_steps
 from convbench.algorithms.hopper.pipeline import MAX_CLUSTER
 from convbench.algorithms.hopper.tiles import even_channel_tile, even_extents
 from convbench.algorithms.tma.estimates import rough_cycles
@@ -73,9 +74,9 @@ def _line(length: int, lines: int) -> Ladder:
 def _ladders(gemm: Gemm) -> Iterator[tuple[Fetch, Ladder, int]]:
     """Each way to fetch that suits the case, its boxes, and the number of planes that they repeat over."""
     case, batch = gemm.case, gemm.case.problem.batch
-    deep, high, wide = case.out
+    (deep, high, wide), (_, across) = case.out, output_steps(case)
     halo_high, halo_wide = (case.reach[axis] - 1 if case.stride[axis] == 1 else 0 for axis in (1, 2))
-    widths = tuple({evened(wide, most) for most in (8, 16, 32, 64)})
+    widths = tuple({evened(wide, most) for most in (8, 16, 32, 64) if most == 8 or most * across <= MAX_BOX})
     if case.problem.pixels == wide and case.stride[2] == 1:
         yield Fetch.BOX, _line(wide, 1), 1
     elif gemm.runs_fit:
@@ -83,6 +84,8 @@ def _ladders(gemm: Gemm) -> Iterator[tuple[Fetch, Ladder, int]]:
     else:
         narrow = tuple(width for width in widths if width * case.stride[2] <= MAX_BOX)
         yield Fetch.BOX, _ladder(batch, high, wide, narrow, 0, 0), deep
+        if gemm.phases > 1 and wide > 64:
+            yield Fetch.BOX, _line(wide, batch * high), deep
     if halo_high:
         yield Fetch.HALO_HIGH, _ladder(batch, high, wide, widths, 0, halo_high), deep
     if halo_wide:
@@ -104,7 +107,7 @@ def _channel_tiles(gemm: Gemm) -> Iterator[tuple[int, int]]:
         )
     limits = (32, 64, 128) if gemm.tf32x3 else (16, 32, 48, 64, 80, 96, 128, 160, 256)
     # Narrow tiles load the same pixels again and again, which only pays to fill the SMs.
-    crowded = gemm.case.problem.pixels * gemm.groups * channels > 128 * 128 * gemm.case.device.sms
+    crowded = gemm.case.problem.pixels * gemm.phases * gemm.groups * channels > 128 * 128 * gemm.case.device.sms
     tiles = {even_channel_tile(channels, most) for most in limits if most >= 64 or not crowded}
     yield from ((tile, 1) for tile in sorted(tiles))
 
@@ -118,6 +121,9 @@ def _most_splits(sms: int, tiles: int) -> int:
 def _tiles(gemm: Gemm) -> Iterator[Tile]:
     sms = gemm.case.device.sms
     channel_tiles = list(_channel_tiles(gemm))
+    # Uneven phases come out even where each block takes them all.
+    grid = max(1, sms // gemm.phases) * gemm.phases
+    waves = (grid, grid * gemm.phases) if gemm.uneven else (sms,)
     for fetch, (boxes, positions, minus_counts), planes in _ladders(gemm):
         patches: dict[int, Patch | None] = {}
         for channels, pixels_on_m in channel_tiles:
@@ -131,7 +137,8 @@ def _tiles(gemm: Gemm) -> Iterator[Tile]:
                 if pixels_on_m:  # its positions come in 64s, so a smaller box saves no work
                     picks.add((top, 1))
                 else:  # the smallest box that needs no more waves
-                    picks.add((bisect_left(minus_counts, -(round_up(tiles, sms) // repeats)), 1))
+                    for wave in waves:
+                        picks.add((bisect_left(minus_counts, -(round_up(tiles, wave) // repeats)), 1))
                 split_k = _most_splits(sms, tiles) if 2 * tiles <= sms else 1
                 for each in {split_k, max(2, split_k // 2), 2} if split_k > 1 else ():
                     fitting = bisect_left(minus_counts, -(cluster_sms(sms, each) // each // repeats))
@@ -140,7 +147,7 @@ def _tiles(gemm: Gemm) -> Iterator[Tile]:
                 if index not in patches:
                     patches[index] = gemm.patch(fetch, *boxes[index])
                 patch = patches[index]
-                if patch and split_k * patch.shifted_high * patch.shifted_wide <= gemm.slices * gemm.taps:
+                if patch and split_k <= gemm.most_splits(patch):
                     cycles = rough_cycles(gemm, patch, channels, pixels_on_m, split_k)
                     yield Tile(cycles, patch, channels, pixels_on_m, split_k)
 
@@ -151,7 +158,7 @@ def _variants(gemm: Gemm, tile: Tile) -> Iterator[Shape]:
     box = patch.fetch, patch.tiling.width, patch.tiling.images, patch.tiling.height, tile.channels, tile.pixels_on_m
     m_repeats = ceil_div(patch.positions if tile.pixels_on_m else tile.channels, 64)
     tiles = patch.boxes * gemm.channel_tiles(tile.channels)
-    channel_tiles = gemm.channel_tiles(tile.channels) // gemm.groups  # that read the same input
+    channel_tiles = gemm.channel_tiles(tile.channels) // gemm.groups // gemm.phases  # that read the same input
     many = tiles > sms
     spread = m_repeats if gemm.tf32x3 or m_repeats < 4 else 2
     arrangements = [(spread, 1, 1, 0), (spread, 1, 2, 0)]  # warpgroups, consumers, blocks, rounds

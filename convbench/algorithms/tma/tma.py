@@ -3,9 +3,9 @@
 from convbench.algorithms.common.epilogue import epilogue_argument
 from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAP_ELEMENTS, MAX_CLUSTER, hopper_binary, slots_argument
 from convbench.algorithms.hopper.recompute import originals
+from convbench.algorithms.hopper.tiles import MAX_TILES
 from convbench.algorithms.tma.gemm import Fetch
 from convbench.algorithms.tma.shape import (
-    MAX_UNROLLED_TAPS,
     PRODUCER_REGISTERS,
     Config,
     Shape,
@@ -15,7 +15,7 @@ from convbench.algorithms.tma.shape import (
 )
 from convbench.plan.case import Case, require
 from convbench.plan.launch import Launch, Plan, TensorMap
-from convbench.plan.sizes import ceil_div
+from convbench.plan.sizes import K_STEP_BYTES, ceil_div
 from convbench.plan.structs import Struct, StructType
 
 SOURCE = "tma/tma.cu"
@@ -42,16 +42,16 @@ def _x_map(s: Shape) -> TensorMap:
 
 
 def _w_map(s: Shape) -> TensorMap:
-    case, w = s.gemm.case, s.gemm.inputs.w
-    assert w is not None
-    return TensorMap(
-        w.pointer,
-        MAP_ELEMENTS[case.problem.dtype],
-        (w.length, *w.extents[:2], w.parts),
-        tuple(stride * case.element_bytes for stride in w.strides[:3]),
-        (s.gemm.row_bytes // case.element_bytes, 1, s.config.channels, w.parts),
-        s.gemm.row_bytes,
-    )
+    gemm, case, w = s.gemm, s.gemm.case, s.gemm.inputs.other
+    element, strides = MAP_ELEMENTS[case.problem.dtype], tuple(stride * case.element_bytes for stride in w.strides)
+    if panel := gemm.panel_channels(s.config.channels):
+        box = panel, 1, gemm.k_steps * K_STEP_BYTES // case.element_bytes, 1
+        return TensorMap(w.pointer, element, (w.length, *w.extents[:3]), strides[:3], box, panel * case.element_bytes)
+    extents = w.length, case.filter_taps, gemm.groups * case.problem.out_channels, w.parts
+    if case.scatter:  # its copy has the taps outermost
+        strides = strides[2], strides[0], strides[3]
+    box = gemm.row_bytes // case.element_bytes, 1, s.config.channels, w.parts
+    return TensorMap(w.pointer, element, extents, strides[:3], box, gemm.row_bytes)
 
 
 def _walk(s: Shape) -> Struct:
@@ -65,13 +65,14 @@ def _walk(s: Shape) -> Struct:
         x_slots=slots_argument(s.x_slots, BARRIER_BYTES, s.x_slot_bytes, ceil_div(opening_steps, s.shifted)),
         w_slots=slots_argument(s.w_slots, w_offset, s.w_slot_bytes, opening_steps),
         staging=s.staging.argument(
-            BARRIER_BYTES if s.overlaid else w_offset + s.w_slots * s.w_slot_bytes, patch.tiling
+            case, BARRIER_BYTES if s.overlaid else w_offset + s.w_slots * s.w_slot_bytes, patch.tiling
         ),
         reloaded=(case.taps[0], case.taps[1] // patch.shifted_high, case.taps[2] // patch.shifted_wide),
         run=case.out,
         stride=case.stride,
         padding=case.padding,
         dilation=case.dilation,
+        slices=s.gemm.slices,
         loads=s.loads,
         group_in=s.gemm.group_in,
         shift_down=case.dilation[1] * s.config.images * patch.width * row_bytes,
@@ -86,7 +87,9 @@ def _walk(s: Shape) -> Struct:
 def plan(case: Case, c: Config) -> Plan:
     s = shape_of(case, c)
     gemm, case, tiling = s.gemm, s.gemm.case, s.patch.tiling
-    require(c.split_k <= min(MAX_CLUSTER, s.loads), "the depth has too few loads for that many splits")
+    require(
+        c.split_k <= min(MAX_CLUSTER, gemm.most_splits(s.patch)), "the depth has too few loads for that many splits"
+    )
     # Built for as many blocks an SM as its registers allow: one binary then serves every choice of `blocks`.
     roomy = [blocks for blocks in (1, 2, 3) if s.registers <= launch_registers(s.all_warpgroups, blocks)]
     bound = max([c.blocks, *roomy])
@@ -105,7 +108,9 @@ def plan(case: Case, c: Config) -> Plan:
         K_STEPS=gemm.k_steps,
         SHIFTED_HIGH=s.patch.shifted_high,
         SHIFTED_WIDE=s.patch.shifted_wide,
-        UNROLLS_TAPS=s.shifted <= MAX_UNROLLED_TAPS and not gemm.tf32x3,
+        UNROLLS_TAPS=s.unrolls_taps,
+        UNEVEN=gemm.uneven,
+        PANEL_CHANNELS=gemm.panel_channels(c.channels),
         RELOADS=s.shifted < gemm.taps,
         RUN_RANK=case.problem.rank if c.fetch == Fetch.RUN else 0,
         PIECES=s.patch.pieces,
@@ -126,7 +131,7 @@ def plan(case: Case, c: Config) -> Plan:
         _w_map(s),
         s.staging.maps(case, tiling, gemm.group_axis),
         epilogue_argument(case),
-        tiling.argument(case, c.channels, s.staging.by_tma),
+        tiling.argument(case, c.channels, s.staging.by_tma, s.grid if gemm.uneven else MAX_TILES),
         _walk(s),
         originals(gemm.original) if gemm.tf32x3 else Nothing.unused(),
     )

@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator
 from itertools import product
-from math import prod
 from typing import NamedTuple
 
 from convbench.algorithms.hopper.packed import BlockShape, PackedStream
 from convbench.algorithms.hopper.pipeline import require_hopper_limits
-from convbench.algorithms.hopper.repack import Rows, TmaInputs
+from convbench.algorithms.hopper.repack import TmaInputs
+from convbench.algorithms.hopper.thin_rows import RawPatch, lead, raw_rows, require_thin_rows
 from convbench.algorithms.hopper.tiles import Tiling, even_channel_tile
 from convbench.plan.case import Case, remembered, require
-from convbench.plan.launch import MAP_ELEMENT_BYTES, MAX_BOX, Plan, TensorMap, X
+from convbench.plan.launch import Plan
 from convbench.plan.sizes import ceil_div, round_up
 
 SOURCE = "tma/tma_thin.cu"
-MAX_CHANNELS = 16
 MAX_K_STEPS = 80  # all are unrolled
-MAP_ELEMENT = "u64"  # whatever the dtype, which lets a box row reach 2 KiB
 
 
 class Config(NamedTuple):
@@ -32,8 +30,7 @@ class _Filter:
 
     def __init__(self, case: Case) -> None:
         channels, per_word = case.group_in, 4 // case.element_bytes
-        self.lead = -case.padding[2] * channels % case.per_chunk
-        self.shift = self.lead % per_word if case.stride[2] * channels % per_word == 0 else 0
+        self.shift = lead(case) % per_word if case.stride[2] * channels % per_word == 0 else 0
         self.row_chunks = ceil_div(self.shift + case.taps[2] * channels, case.per_chunk)
         self.k_steps = ceil_div(case.taps[0] * case.taps[1] * self.row_chunks, 2)
 
@@ -46,37 +43,20 @@ class Shape:
         self.filter = f = _Filter(case)
         block = BlockShape(c.warpgroups, c.m_repeats, c.blocks)
         tiling = Tiling(case.problem.batch, case.out, c.width, 1, block.positions // c.width, c.width)
-        last_run = f.lead - f.shift + (c.width - 1) * case.stride[2] * case.group_in
-        self.patch_row = round_up(last_run, case.per_chunk) + f.row_chunks * case.per_chunk
-        self.patch_height = (tiling.height - 1) * case.stride[1] + case.reach[1]
-        self.box = (
-            self.patch_row * case.element_bytes // MAP_ELEMENT_BYTES[MAP_ELEMENT],
-            self.patch_height,
-            case.reach[0],
-            1,
-        )
+        self.patch = RawPatch(case, c.width, tiling.height, f.row_chunks * case.per_chunk - f.shift)
         held = c.channels // 2 + 72 if case.problem.dtype == "f32" else 4 * min(12, f.k_steps) + 8
-        self.stream = PackedStream(
-            case, block, tiling, c.channels, f.k_steps, prod(self.box) * MAP_ELEMENT_BYTES[MAP_ELEMENT], held
-        )
-        self.fits = self.stream.fits and max(self.box) <= MAX_BOX
+        self.stream = PackedStream(case, block, tiling, c.channels, f.k_steps, self.patch.bytes, held)
+        self.fits = self.stream.fits and self.patch.fits
 
 
 def inputs_of(case: Case) -> TmaInputs:
-    strides = case.x_strides[1], case.x_strides[0], case.x_batch_stride, 0
-    rows = Rows(X, case.size[2] * case.group_in, (case.size[1], case.size[0], case.problem.batch, 1), strides)
-    aligned = case.layout["x"].alignment_bytes == 16 and all(n % case.per_chunk == 0 for n in (rows.length, *strides))
-    return TmaInputs(case, rows, not aligned)
+    return TmaInputs(case, *raw_rows(case))
 
 
 def configs(case: Case) -> Iterator[Config]:
     require_hopper_limits(case)
-    require(case.problem.groups == 1, "it takes one group")
-    require(case.group_in <= MAX_CHANNELS, f"it is for up to {MAX_CHANNELS} input channels")
-    require(case.dilation[2] == 1 or case.taps[2] == 1, "it takes no dilation along the width")
-    require(case.x_strides[2] in (0, case.group_in), "it needs the pixels of a row to be contiguous")
-    row_reach = case.size[2] + case.padding[2] + case.problem.padding_end[-1] + MAX_BOX * case.stride[2]
-    require(row_reach * case.group_in < 2**31, "it counts a row's elements in 31 bits")
+    require_thin_rows(case)
+    require(case.phases == 1, "it takes a scatter only at stride 1")
     require(
         _Filter(case).k_steps <= MAX_K_STEPS // (2 if case.problem.dtype == "f32" else 1), "the filter is too large"
     )
@@ -98,23 +78,5 @@ def configs(case: Case) -> Iterator[Config]:
 
 def plan(case: Case, c: Config) -> Plan:
     s, inputs = Shape(case, c), inputs_of(case)
-    x = inputs.x
-    row_elements = round_up(x.length, case.per_chunk) * case.element_bytes // MAP_ELEMENT_BYTES[MAP_ELEMENT]
-    strides = tuple(stride * case.element_bytes for stride in x.strides[:3])
-    launch = s.stream.launch(
-        SOURCE,
-        TensorMap(x.pointer, MAP_ELEMENT, (row_elements, *x.extents[:3]), strides, s.box),
-        c.channels,
-        IN_CHANNELS=case.group_in,
-        STRIDE_HIGH=case.stride[1],
-        STRIDE_WIDE=case.stride[2],
-        DILATION_DEEP=case.dilation[0],
-        DILATION_HIGH=case.dilation[1],
-        TILE_WIDTH=c.width,
-        PATCH_ROW=s.patch_row,
-        PATCH_HEIGHT=s.patch_height,
-        LEAD=s.filter.lead,
-        SHIFT=s.filter.shift,
-        ROW_CHUNKS=s.filter.row_chunks,
-    )
-    return inputs.plan(launch)
+    packing = {"SHIFT": s.filter.shift, "ROW_CHUNKS": s.filter.row_chunks}
+    return inputs.plan(s.stream.launch(SOURCE, s.patch.map(inputs.x), c.channels, **s.patch.parameters, **packing))

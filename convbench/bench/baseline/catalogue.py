@@ -5,6 +5,7 @@ from functools import cached_property
 
 import cupy as cp
 
+from convbench.algorithms.common.bias_gradient import bias_gradient_plan
 from convbench.algorithms.instruments.plans import elementwise_plan
 from convbench.bench.baseline.plans import CudnnPlans, Fusion
 from convbench.bench.job import Announce, Label, Step, patience_s
@@ -43,8 +44,6 @@ class Catalogue:
 
     @cached_property
     def _sequel(self) -> Run:
-        from convbench.algorithms.common.bias_gradient import bias_gradient_plan
-
         plan = (elementwise_plan if self.problem.direction == "forward" else bias_gradient_plan)(self._case)
         launcher = Launcher(plan, cp.cuda.Device().id, dependent=False)
         scratch = cp.empty(plan.workspace_bytes, cp.uint8)  # the buffers' own is only as large as the entrants need

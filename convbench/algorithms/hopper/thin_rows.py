@@ -1,0 +1,67 @@
+"""The host's side of thin_rows.cuh: a patch of a few channels, as raw rows."""
+
+from math import prod
+
+from convbench.algorithms.hopper.repack import Rows
+from convbench.plan.case import Case, require
+from convbench.plan.launch import MAP_ELEMENT_BYTES, MAX_BOX, TensorMap
+from convbench.plan.sizes import CHUNK_BYTES, round_up
+
+MAX_CHANNELS = 16
+MAP_ELEMENT = "u64"  # whatever the dtype, which lets a box row reach 2 KiB
+
+
+def require_thin_rows(case: Case) -> None:
+    require(case.problem.groups == 1, "it takes one group")
+    require(case.group_in <= MAX_CHANNELS, f"it is for up to {MAX_CHANNELS} input channels")
+    require(case.dilation[2] == 1 or case.taps[2] == 1, "it takes no dilation along the width")
+    require(case.x_strides[2] in (0, case.group_in), "it needs the pixels of a row to be contiguous")
+    row_reach = case.size[2] + abs(case.padding[2]) + abs(case.problem.padding_end[-1]) + MAX_BOX * case.stride[2]
+    require(row_reach * case.group_in < 2**31, "it counts a row's elements in 31 bits")
+
+
+def raw_rows(case: Case) -> tuple[Rows, bool]:
+    """Those of x, and whether TMA needs a copy of them."""
+    strides = case.x_strides[1], case.x_strides[0], case.x_batch_stride, 0
+    rows = Rows(case.x, case.size[2] * case.group_in, (case.size[1], case.size[0], case.problem.batch, 1), strides)
+    whole_chunks = all(count % case.per_chunk == 0 for count in (rows.length, *strides))
+    return rows, not whole_chunks or case.layout["x"].alignment_bytes < CHUNK_BYTES
+
+
+def lead(case: Case) -> int:
+    """Elements from the start of a patch to its first tap."""
+    return -case.padding[2] * case.group_in % case.per_chunk
+
+
+class RawPatch:
+    """Of a tile of `width` x `height` pixels. `reach` elements are read from where its last pixel's run starts."""
+
+    def __init__(self, case: Case, width: int, height: int, reach: int) -> None:
+        self._case, self._width = case, width
+        self._row = round_up(lead(case) + (width - 1) * case.stride[2] * case.group_in + reach, case.per_chunk)
+        self._height = (height - 1) * case.stride[1] + case.reach[1]
+        self._box = self._in_map_elements(self._row), self._height, case.reach[0], 1
+        self.bytes = prod(self._box) * MAP_ELEMENT_BYTES[MAP_ELEMENT]
+        self.fits = max(self._box) <= MAX_BOX
+
+    def _in_map_elements(self, count: int) -> int:
+        return round_up(count, self._case.per_chunk) * self._case.element_bytes // MAP_ELEMENT_BYTES[MAP_ELEMENT]
+
+    def map(self, x: Rows) -> TensorMap:
+        strides = tuple(stride * self._case.element_bytes for stride in x.strides[:3])
+        return TensorMap(x.pointer, MAP_ELEMENT, (self._in_map_elements(x.length), *x.extents[:3]), strides, self._box)
+
+    @property
+    def parameters(self) -> dict[str, int]:
+        case = self._case
+        return {
+            "IN_CHANNELS": case.group_in,
+            "STRIDE_HIGH": case.stride[1],
+            "STRIDE_WIDE": case.stride[2],
+            "DILATION_DEEP": case.dilation[0],
+            "DILATION_HIGH": case.dilation[1],
+            "TILE_WIDTH": self._width,
+            "PATCH_ROW": self._row,
+            "PATCH_HEIGHT": self._height,
+            "LEAD": lead(case),
+        }

@@ -1,0 +1,32 @@
+// A patch of a few channels, as raw rows. A filter row covers one contiguous run of it, taps x channels long.
+#pragma once
+
+#include "hopper/tensor_map.cuh"
+
+constexpr int IN_CHANNELS = given::IN_CHANNELS;
+constexpr int STRIDE_HIGH = given::STRIDE_HIGH;
+constexpr int STRIDE_WIDE = given::STRIDE_WIDE;
+constexpr int DILATION_DEEP = given::DILATION_DEEP;
+constexpr int DILATION_HIGH = given::DILATION_HIGH;
+constexpr int TILE_WIDTH = given::TILE_WIDTH;
+constexpr int PATCH_ROW = given::PATCH_ROW;  // elements
+constexpr int PATCH_HEIGHT = given::PATCH_HEIGHT;
+// A box must start on a 16-byte boundary, LEAD elements before the tile's first tap.
+constexpr int LEAD = given::LEAD;
+static_assert(PATCH_ROW % PER_CHUNK == 0);
+
+constexpr int PIXEL_PITCH = STRIDE_WIDE * IN_CHANNELS;
+
+// A run starts LEAD elements into the patch, plus these two.
+constexpr int position_start(u32 position) {
+  return position / TILE_WIDTH * STRIDE_HIGH * PATCH_ROW + position % TILE_WIDTH * PIXEL_PITCH;
+}
+constexpr int filter_row_start(int deep, int high) {
+  return (deep * DILATION_DEEP * PATCH_HEIGHT + high * DILATION_HIGH) * PATCH_ROW;
+}
+
+// Starts the load of the patch whose first tap lies at `at`. The tensor map counts 8-byte elements, which lets a box
+// row reach 2 KiB.
+inline void load_rows(Destination to, const TensorMap& x, int image, const int (&at)[3]) {
+  load_box(to, x, (at[2] * IN_CHANNELS - LEAD) / (PER_CHUNK / 2), at[1], at[0], image);
+}
