@@ -5,8 +5,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 for config in configs/*.yaml; do
   name=$(basename "$config" .yaml)
-  [ "$name" != hard_cases ] || continue
+  case $name in hard_*) continue ;; esac
   convbench sweep "$config" -o "results/h100/$name.csv"
+  case $name in *_fused | *gradients | transposed) continue ;; esac
   convbench sweep "$config" --no-dependent-launch -o "results/h100-no-dependent-launch/$name.csv"
 done
 convbench tune results/h100/*.csv --export convbench/library/h100.json

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy_conv import ACTIVATIONS, DTYPES, convolve, real_sample
+from numpy_conv import ACTIVATIONS, DTYPES, convolve, real_sample, sums_of
 from on_gpu import best, built, device_for, output
 
 import convbench
@@ -97,8 +97,20 @@ ANY_DEPTH = (
     LONGEST_UNSEGMENTED,
     {"in_channels": 3, "out_channels": 8, "size": [9100], "kernel": 9001},
 )
+MILLION_PIXELS = {
+    "direction": "wgrad",
+    "batch": 4,
+    "in_channels": 8,
+    "out_channels": 8,
+    "size": [512, 520],
+    "kernel": [2, 1],
+}
 DEEPEST = {  # that each kernel takes
     **dict.fromkeys(("tma", "im2col", "tiling2d", "direct"), ANY_DEPTH),
+    **dict.fromkeys(
+        ("tma_wgrad", "tma_thin_wgrad", "im2col_wgrad", "tiling2d_wgrad", "direct_wgrad"), (MILLION_PIXELS,)
+    ),
+    "depthwise_wgrad": [MILLION_PIXELS | {"groups": 8}],
     "tma_thin": [{"in_channels": 4, "out_channels": 16, "size": [40, 40], "kernel": [10, 8]}],
     "depthwise": [{"in_channels": 1, "out_channels": 1, "size": [700, 50], "kernel": [680, 24]}],
     "depthwise_strip": [{"in_channels": 8, "out_channels": 8, "groups": 8, "size": [30, 30], "kernel": 9}],
@@ -133,7 +145,7 @@ def test_the_longest_sums_keep_to_the_bound_and_do_not_drift_on_terms_of_one_sig
         }
         for name, (draw, relative, absolute) in draws.items():
             sample = real_sample(problem, draw)
-            exact = convolve(problem, sample.x, sample.w)
+            exact = sums_of(problem, sample.x, sample.w, sample.dy)
             for case, candidate, plan in (run for run in runs if run[0].problem == problem):
                 errors = np.abs(output(case, plan, sample) - exact) / (relative * np.abs(exact) + absolute)
                 shares[f"{problem.summary}, {candidate}, {name}"] = float(errors.max())

@@ -80,7 +80,10 @@ def test_a_held_out_shape_takes_its_twins_along():
 
 
 def test_every_coefficient_changes_an_estimate_or_the_tiles_that_are_listed():
-    problems = read_sweeps([ROOT / "benchmarks/assorted/layers.csv", ROOT / "configs/resnet_f32.yaml"])
+    names = "resnet_f32", "darknet53_fused", "hard_gradients"
+    problems = read_sweeps(
+        [ROOT / "benchmarks/assorted/layers.csv", *(ROOT / f"configs/{name}.yaml" for name in names)]
+    )
     unused = [(section, name) for section, values in STORED.items() for name in values]
 
     def changes(section, name, problem, before):
@@ -102,6 +105,9 @@ def test_no_coefficient_changes_what_an_exhaustive_case_offers(factor):
         problem(groups=16),
         problem(groups=64, kernel=7),
         problem(groups=64),
+        problem(direction="wgrad", groups=64),
+        problem(direction="wgrad", in_channels=3),
+        problem(direction="wgrad", dtype="f32"),
     ]
 
     def offered():

@@ -1,13 +1,15 @@
 """The geometry that the host hands to the kernels, against an independent convolution. Needs no GPU."""
 
 import random
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import tma_model
-from draws import draw_pairs, draw_problem
+from draws import draw_operation, draw_pairs, draw_problem
 from images import images, mismatch
-from numpy_conv import convolve, integer_sample
+from numpy_conv import convolve, integer_sample, sums_of
 from tma_model import digits, peel
 
 from convbench import Problem
@@ -16,6 +18,30 @@ from convbench.algorithms.common.geometry import geometry
 from convbench.algorithms.direct.direct import Runs
 from convbench.device import H100
 from convbench.plan.case import Case
+from convbench.problem import ProblemError
+
+
+def forward_pairs(kernel, count, **options):
+    pairs = draw_pairs(kernel, H100, count, operations=["gather"], **options)
+    return [(case, candidate) for case, candidate in pairs if not case.problem.transposed]
+
+
+@pytest.mark.parametrize("operation", ["gather", "scatter", "wgrad"])
+def test_the_numpy_sums_are_pytorchs(operation):
+    torch = pytest.importorskip("torch")
+    rng = random.Random(0)
+    for drawn in (draw_operation(rng, "grouped", operation) for _ in range(25)):
+        with suppress(ProblemError):
+            p, draw = replace(drawn, padding_end=drawn.padding), np.random.default_rng(0).normal
+            arrays = [draw(size=shape) for shape in (p.x_shape, p.w_shape, p.y_shape)]
+            x, w, dy = (torch.tensor(each).movedim(-1, 1).requires_grad_() for each in arrays)
+            y = torch.convolution(x, w, None, p.stride, p.padding, p.dilation, p.transposed, p.output_padding, p.groups)
+            y.backward(dy)
+            theirs = {"forward": y.detach(), "dgrad": x.grad, "wgrad": w.grad}[p.direction].movedim(1, -1)
+            read = {
+                role: each for role, each in zip(("x", "w", "dy"), arrays, strict=True) if role in Case(p, H100).layout
+            }
+            np.testing.assert_allclose(sums_of(p, **read), theirs, atol=1e-9)
 
 
 def test_the_numpy_convolution_on_a_worked_example():
@@ -33,7 +59,7 @@ def test_divisors_are_exact_up_to_31_bits():
 
 
 def test_the_gather_of_the_portable_kernels():
-    for case, _ in draw_pairs("direct", H100, 60, per_case=1):
+    for case, _ in forward_pairs("direct", 60, per_case=1):
         sample, g = integer_sample(case.problem, 0, case.extras), geometry(case).packed()
         x = images(case, sample)["x"]
         *out, n = digits(np.arange(g.pixels)[:, None], *g.out[::-1])
@@ -71,7 +97,7 @@ def test_overlapping_frames_fold_to_within_the_limits_of_tma():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_tensor_maps_tiles_and_tap_shifts_of_tma(seed):
-    for case, candidate in draw_pairs("tma", H100, 40, seed, per_case=2):
+    for case, candidate in forward_pairs("tma", 40, seed=seed, per_case=2):
         laid_out = images(case, integer_sample(case.problem, seed, case.extras))
         memory = tma_model.run_plan(case, candidate.plan(case), laid_out)
         assert not mismatch(case, laid_out["y"], memory), (case.problem, case.layout, candidate)

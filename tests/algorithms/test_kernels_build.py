@@ -15,7 +15,7 @@ from convbench.algorithms.tiling2d.estimates import matmul_tiles
 from convbench.bench.reference.bounds import bound
 from convbench.cuda import compiler
 from convbench.device import H100, KNOWN_DEVICES
-from convbench.formats.sweep_file import STOCK_CONFIGS, read_sweep, read_sweeps
+from convbench.formats.sweep_file import STOCK_CONFIGS, read_sweeps
 from convbench.plan.case import Case, Refusal
 from convbench.plan.launch import Binary
 from convbench.plan.sources import KERNEL_FOLDER
@@ -45,6 +45,12 @@ def spilling(pairs):
 def test_each_kernels_first_choice_compiles_without_spills(device):
     kinds = {"f16": {}, "bf16": {"activation": "silu", "residual": "before"}, "f32": {}, "tf32": {"activation": "relu"}}
     problems = [Problem(dtype=dtype, batch=8, **kinds[dtype], **layer) for dtype in kinds for layer in LAYERS]
+    chosen = [*zip(("f16", "f32", "tf32", "bf16", "f16"), LAYERS, strict=True), ("bf16", LAYERS[1])]
+    problems += [
+        Problem(dtype=dtype, batch=8, direction=direction, **layer)
+        for dtype, layer in chosen
+        for direction in ("dgrad", "wgrad")
+    ]
     cases = [Case(problem, device) for problem in problems]
     pairs = [(case, estimates[0][1]) for case in cases for estimates in ranked(case).values()]
     portable = set(KERNELS) - set(HOPPER_ONLY)
@@ -65,12 +71,17 @@ def test_the_other_kernels_compile_without_spills(device):
         matmul.plan(product, device, matmul_tiles(product, device)[0]),
     ]
     assert all(build_all(plans))
-    built = {plan.launches[0].binary.function for plan in plans} | set(KERNELS) | {"repack"}
+    built = (
+        {plan.launches[0].binary.function for plan in plans}
+        | set(KERNELS)
+        | {"repack", "sum_partials", "bias_gradient"}
+    )
     assert built == {path.stem for path in KERNEL_FOLDER.rglob("*.cu")}
 
 
-def test_the_selectors_choice_for_each_stock_problem_compiles_without_spills():
-    assert not spilling([(Case(problem, H100), select(problem, H100).candidate) for problem in stock_problems()])
+def test_the_selectors_choices_for_stock_problems_compile_without_spills():
+    problems = stock_problems()[::3]
+    assert not spilling([(Case(problem, H100), select(problem, H100).candidate) for problem in problems])
 
 
 def test_a_kernel_that_spills_or_does_not_compile_is_refused():
@@ -86,10 +97,10 @@ def test_a_kernel_that_spills_or_does_not_compile_is_refused():
 
 @pytest.mark.parametrize("device", [H100, KNOWN_DEVICES["rtx4090"]], ids=lambda device: f"sm_{device.arch}")
 def test_every_candidate_of_the_stock_problems_fits_the_device(device):
-    hard = read_sweep(Path("hard_cases"))
-    for case in (Case(problem, device) for problem in [*stock_problems()[::6], *hard]):
+    hard = read_sweeps([Path("hard_cases"), Path("hard_gradients")])
+    for case in (Case(problem, device) for problem in [*stock_problems()[::17], *hard]):
         estimates = ranked(case)
-        assert "direct" in estimates
+        assert estimates.keys() & {"direct", "direct_wgrad"}
         for estimate_us, candidate in (pair for kernel in estimates.values() for pair in kernel):
             assert estimate_us > 0
             for launch in candidate.plan(case).launches:

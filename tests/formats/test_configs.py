@@ -31,6 +31,12 @@ SIZES = {
     "sd_unet_fused": (43, 98),
     "sd_vae_decoder_fused": (17, 36),
     "vit_b_16_fused": (1, 1),
+    "gradients": (127, 294),
+    "hard_gradients": (14, 14),
+    "resnet50_gradients": (45, 105),
+    "resnet_f32_gradients": (45, 105),
+    "resnet_tf32_gradients": (45, 105),
+    "transposed": (17, 17),
 }
 
 
@@ -38,7 +44,7 @@ SIZES = {
 def test_a_config_holds_its_whole_model_by_name(path):
     problems = read_sweep(path)
     assert (len(problems), sum(problem.count for problem in problems)) == SIZES[path.stem]
-    assert len({(problem.name, problem.batch) for problem in problems}) == len(problems)
+    assert len({(problem.name, problem.batch, problem.direction) for problem in problems}) == len(problems)
     assert all(problem.name != problem.summary for problem in problems)
 
 
