@@ -124,7 +124,7 @@ struct Share {
     loads = all_loads * (cluster_rank() + 1) / SPLIT_K - first_load;
   }
 
-  u32 shifted_taps() const { return shifted_high * shifted_wide; }
+  u32 shifted_taps() const { return UNEVEN ? max(shifted_high * shifted_wide, 1) : SHIFTED_TAPS; }
 
   // In bytes, from the start of an x slot. A row of the filter has SHIFTED_WIDE taps, or one less.
   u32 shift_of(u32 tap, const Walk& walk) const {
@@ -365,7 +365,7 @@ inline void sum_tile(TileSums& sums, Rings& rings, const Tiles& tiles, const Wal
   do {  // were the loop one that might not run, ptxas would serialise the products
     rings.x.await_full();
 #pragma unroll(UNROLLS_TAPS ? SHIFTED_TAPS : 1)
-    for (u32 tap = 0; tap == 0 || tap < share.shifted_taps(); ++tap) {
+    for (u32 tap = 0; tap < share.shifted_taps(); ++tap) {
       if (!RESIDENT_WEIGHTS || round == 0) rings.w.await_full();
       run_step(sums, rings, walk, share, warpgroup, tap, left >= share.loads);
       if (long_sum.ends_segment()) {

@@ -44,7 +44,7 @@ def test_the_first_phase_of_a_scatter_is_a_forward_convolution_with_the_taps_rev
         assert np.array_equal(found, expected), form.original.problem
 
 
-@pytest.mark.parametrize(("stride", "dilation"), product((1, 2, 3, 4, 6), (1, 2, 3, 4)))
+@pytest.mark.parametrize(("stride", "dilation"), [*product((1, 2, 3, 4, 6), (1, 2, 3, 4))])
 def test_each_tap_lands_on_one_phase(stride, dilation):
     for taps in range(1, 10):
         axis = ScatterAxis(20, taps, stride, dilation)
