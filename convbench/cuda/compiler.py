@@ -40,7 +40,9 @@ def nvrtc_version() -> str:
 @cache
 def kernel_hash() -> str:
     """Identifies the kernels and the code that launches them."""
-    paths = sorted(path for pattern in HASHED for path in PACKAGE.glob(pattern) if not path.name.endswith("estimates.py"))
+    paths = sorted(
+        path for pattern in HASHED for path in PACKAGE.glob(pattern) if not path.name.endswith("estimates.py")
+    )
     return "k" + digest([path.read_text(encoding="utf-8") for path in paths])[:11]
 
 

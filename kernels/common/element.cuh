@@ -70,7 +70,11 @@ inline u32 pack(float low, float high) {
 
 // Tensor cores ignore the low 13 bits of a tf32 operand, so without this they would round towards zero.
 inline u32 round_to_tf32(u32 bits) {
+#if __CUDA_ARCH__ >= 900  // one instruction, where the other takes three
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#else
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#endif
   return bits;
 }
 

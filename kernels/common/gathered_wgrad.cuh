@@ -112,14 +112,3 @@ __forceinline__ void sum_pixels(const Element* x, const Element* dy, const Gradi
                           [&](int i) { return channel < channels && first_column + column + i < g.depth; });
   });
 }
-
-// For 32 bits: COUNT elements of a row, in runs of 4 that lie GAP apart.
-template <int GAP, int COUNT>
-inline void read_runs(u32 (&values)[COUNT], const Element* first) {
-#pragma unroll
-  for (int i = 0; i < COUNT; i += 4) {
-    const Chunk run = Chunk::load(first + i / 4 * GAP);
-#pragma unroll
-    for (int j = 0; j < 4; ++j) values[i + j] = run.words[j];
-  }
-}

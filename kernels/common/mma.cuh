@@ -9,6 +9,13 @@ using Fragment = float[2][2];
 inline int fragment_row(int half) { return 8 * half + lane_index() / 4; }
 inline int fragment_column(int side) { return lane_index() % 4 * 2 + side; }
 
+// Keeps the compiler from moving what makes or uses the sums across this place.
+template <class Sums>
+inline void pin(Sums& sums) {
+#pragma unroll
+  for (int i = 0; i < sizeof(Sums) / sizeof(float); ++i) asm volatile("" : "+f"(flat(sums)[i])::"memory");
+}
+
 // A k-step is the depth of one instruction: 32 bytes in every dtype.
 constexpr int K_STEP_BYTES = 32;
 

@@ -11,8 +11,8 @@ constexpr int DW_VECTOR = given::DW_VECTOR;  // 4 where dw takes four elements i
 struct Partials {
   const float* first;
   void* total;
-  i64 count, pitch;  // of one split's sums. The pitch is a multiple of 4
-  int splits, blocks;
+  i64 count, pitch;  // of one split's sums. Each split starts a line of 128 bytes
+  int splits, blocks, discards;
   int lane_bits;  // a row has 2^lane_bits threads
 };
 
@@ -41,6 +41,12 @@ inline void add_up(const Partials& partials, u32 block, Store store) {
     }
 #pragma unroll
     for (const float4& term : terms) add(total, term);
+  }
+  // The partial sums are dead, and need not be written back from the L2.
+  __syncwarp();
+  if (index % 32 == 0 && partials.discards) {
+#pragma unroll 1
+    for (int split = row; split < splits; split += rows) discard_line(partials.first + split * partials.pitch + index);
   }
 
   if (rows > 1) {

@@ -12,7 +12,7 @@
 constexpr int K_STEPS = given::K_STEPS;  // of one step
 constexpr int BLOCKS_PER_SM = given::BLOCKS_PER_SM;
 constexpr int K_STEP_PIXELS = 16;
-static_assert(IS_16_BIT && CONSUMERS == 1 && MULTICAST == 1 && !TMA_STORES);
+static_assert(IS_16_BIT && CONSUMERS == 1 && !TMA_STORES);
 
 // A box's first pixel. Axes are (D, H, W).
 struct Corner {
@@ -33,7 +33,8 @@ struct Steps {
     return later + 1;
   }
 
-  // Run by the thread that loads. `load(ring, in_dy, in_x)` starts the loads of a step, which bring `bytes`.
+  // Run by the thread that loads. `load(ring, in_dy, in_x, own_turn)` starts the loads of a step, which bring `bytes`.
+  // Those that a cluster shares it starts only in its own turn.
   template <class Load>
   void load_all(u32 share, int bytes, Load load) const {
     XRing ring{slots};
@@ -48,10 +49,10 @@ struct Steps {
       Corner in_x = in_dy;
 #pragma unroll
       for (int axis = 0; axis < 3; ++axis) in_x.at[axis] = in_dy.at[axis] * stride[axis] - padding[axis];
-      ring.claim(bytes);
-      load(ring, in_dy, in_x);
+      load(ring, in_dy, in_x, ring.claim(bytes));
       ring.advance();
     }
+    ring.drain();
   }
 };
 
@@ -60,7 +61,7 @@ inline int start_block(const TensorMap& x, const TensorMap& dy, const Steps& ste
   const int warp = warp_index();
   if (warp >= FIRST_PRODUCER && elect_one()) prefetch_map(warp == X_LOADER ? x : dy);
   init_barriers(warp, steps.slots.count.value, 0);
-  if constexpr (SPLIT_K > 1) {
+  if constexpr (SPLIT_K > 1 || MULTICAST > 1) {
     sync_cluster();
   } else {
     __syncthreads();

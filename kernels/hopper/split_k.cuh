@@ -1,18 +1,25 @@
 // Split-K: each block of a cluster holds a tile's sums over a part of the depth, and they add them up.
 //
-// Fragment f belongs to block f % SPLIT_K. That receives it from every block into its inbox, which is laid out as
-// [f / SPLIT_K][sender][thread], and adds in the order of the senders, so the result is repeatable.
+// Runs of OWNED_RUN fragments belong to the blocks in turn. A block receives each of its fragments from every block
+// into its inbox, which is laid out as [own fragment][sender][thread], and adds in the order of the senders, so the
+// result is repeatable.
 #pragma once
 
 #include "hopper/pipeline.cuh"
 
-constexpr int OWNED_FRAGMENTS = ceil_div(TILE_FRAGMENTS, SPLIT_K);  // at most
+constexpr int OWNED_RUN = given::OWNED_RUN;
+static_assert(TILE_FRAGMENTS % OWNED_RUN == 0);
+
+constexpr int TILE_RUNS = TILE_FRAGMENTS / OWNED_RUN;
+constexpr int OWNED_FRAGMENTS = ceil_div(TILE_RUNS, SPLIT_K) * OWNED_RUN;  // at most
 using OwnedSums = Fragment[OWNED_FRAGMENTS];
 
 // The number in the tile of a block's i-th own fragment, and whether it has one.
-inline u32 owned_fragment(int i, u32 cluster_rank) { return i * SPLIT_K + cluster_rank; }
+inline u32 owned_fragment(int i, u32 cluster_rank) {
+  return (i / OWNED_RUN * SPLIT_K + cluster_rank) * OWNED_RUN + i % OWNED_RUN;
+}
 inline bool owns(int i, u32 cluster_rank) {
-  return i < TILE_FRAGMENTS / SPLIT_K || owned_fragment(i, cluster_rank) < TILE_FRAGMENTS;
+  return i / OWNED_RUN < TILE_RUNS / SPLIT_K || owned_fragment(i, cluster_rank) < TILE_FRAGMENTS;
 }
 
 // Calls visit(i, number) for each of them.
@@ -27,7 +34,7 @@ inline void for_owned(u32 cluster_rank, Visit visit) {
 inline void reduce_over_cluster(OwnedSums& totals, const TileSums& sums, int inbox, u32 cluster_rank) {
   constexpr int FRAGMENT_BYTES = sizeof(Fragment) * CONSUMER_THREADS;
   float4* mine = reinterpret_cast<float4*>(shared_memory + inbox) + threadIdx.x;
-  const u32 owned = (TILE_FRAGMENTS - cluster_rank + SPLIT_K - 1) / SPLIT_K;
+  const u32 owned = (TILE_RUNS - cluster_rank + SPLIT_K - 1) / SPLIT_K * OWNED_RUN;
   if (threadIdx.x == 0) arrive_expecting(barrier(RECEIVED), owned * (SPLIT_K - 1) * FRAGMENT_BYTES);
   if constexpr (OVERLAID) sync_cluster();  // every block must be done with its rings
 
@@ -35,8 +42,9 @@ inline void reduce_over_cluster(OwnedSums& totals, const TileSums& sums, int inb
   for (int f = 0; f < TILE_FRAGMENTS; ++f) {
     const Fragment& sum = sums[f / FRAGMENTS][f % FRAGMENTS];
     const float4 values = {sum[0][0], sum[0][1], sum[1][0], sum[1][1]};
-    const int owner = f % SPLIT_K;
-    float4* to = mine + (f / SPLIT_K * SPLIT_K + cluster_rank) * CONSUMER_THREADS;
+    const int owner = f / OWNED_RUN % SPLIT_K;
+    const int in_owner = f / OWNED_RUN / SPLIT_K * OWNED_RUN + f % OWNED_RUN;
+    float4* to = mine + (in_owner * SPLIT_K + cluster_rank) * CONSUMER_THREADS;
     if (owner == cluster_rank) {
       *to = values;
     } else {

@@ -39,12 +39,6 @@ template <int PENDING>
 inline void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
-// Keeps the compiler from moving a use of the sums across the wait for them.
-template <class Sums>
-inline void pin(Sums& sums) {
-#pragma unroll
-  for (int i = 0; i < sizeof(Sums) / sizeof(float); ++i) asm volatile("" : "+f"(flat(sums)[i])::"memory");
-}
 
 // Waits for all committed products, after which their sums may be used.
 template <class Sums>

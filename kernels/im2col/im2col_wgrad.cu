@@ -1,7 +1,7 @@
 // The weight gradient on the tensor cores of sm_80 and up; f16, bf16 and tf32. See common/gathered_wgrad.cuh.
 //
 // Output channels lie on M, columns on N, and pixels are the depth, so both operands are read transposed. For 16 bits
-// ldmatrix does that. For tf32 a thread reads runs of 4, and a product's rows and columns are permuted to suit.
+// ldmatrix does that. For tf32 each thread reads its own elements.
 
 #include "common/gathered_wgrad.cuh"
 #include "common/mma.cuh"
@@ -33,22 +33,19 @@ inline void add_16_bit_k_step(Sums& sums, const Stage& stage, int pixel, int war
 }
 
 inline void add_tf32_k_step(Sums& sums, const Stage& stage, int pixel, int warp_channel, int warp_column) {
-  u32 dy[2][2 * FRAGMENTS_DOWN], x[2][FRAGMENTS_ACROSS];  // at this thread's two pixels
+  pixel += lane_index() % 4;  // and the pixel 4 further on
+  u32 dy[FRAGMENTS_DOWN][4];
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const int own_pixel = pixel + lane_index() % 4 + 4 * i, first = lane_index() / 4 * 4;
-    read_runs<32>(dy[i], &stage.dy[own_pixel][warp_channel + first]);
-    read_runs<32>(x[i], &stage.x[own_pixel][warp_column + first]);
+  for (int m = 0; m < FRAGMENTS_DOWN; ++m)
 #pragma unroll
-    for (u32& value : dy[i]) value = round_to_tf32(value);
+    for (int word = 0; word < 4; ++word)
+      dy[m][word] = round_to_tf32(stage.dy[pixel + word / 2 * 4][warp_channel + 16 * m + fragment_row(word % 2)]);
 #pragma unroll
-    for (u32& value : x[i]) value = round_to_tf32(value);
-  }
+  for (int n = 0; n < FRAGMENTS_ACROSS; ++n) {
+    const int column = warp_column + 8 * n + lane_index() / 4;
+    const u32 first = round_to_tf32(stage.x[pixel][column]), second = round_to_tf32(stage.x[pixel + 4][column]);
 #pragma unroll
-  for (int m = 0; m < FRAGMENTS_DOWN; ++m) {
-    const u32 rows[4] = {dy[0][2 * m], dy[0][2 * m + 1], dy[1][2 * m], dy[1][2 * m + 1]};
-#pragma unroll
-    for (int n = 0; n < FRAGMENTS_ACROSS; ++n) mma(sums[m][n], rows, x[0][n], x[1][n]);
+    for (int m = 0; m < FRAGMENTS_DOWN; ++m) mma(sums[m][n], dy[m], first, second);
   }
 }
 
@@ -65,25 +62,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   };
   const auto store = [&](int warp_channel, int warp_column, auto store_run) {
 #pragma unroll
-    for (int row = 0; row < 2 * FRAGMENTS_DOWN; ++row) {
-      const int m = row / 2, half = row % 2;
+    for (int m = 0; m < FRAGMENTS_DOWN; ++m)
 #pragma unroll
-      for (int n = 0; n < FRAGMENTS_ACROSS; n += IS_16_BIT ? 1 : 4) {
-        if constexpr (IS_16_BIT) {
+      for (int half = 0; half < 2; ++half)
+#pragma unroll
+        for (int n = 0; n < FRAGMENTS_ACROSS; ++n)
           store_run(warp_channel + 16 * m + fragment_row(half), warp_column + 8 * n + fragment_column(0),
                     sums[m][n][half]);
-        } else {
-#pragma unroll
-          for (int side = 0; side < 2; ++side) {
-            float run[4];
-#pragma unroll
-            for (int i = 0; i < 4; ++i) run[i] = sums[m][n + i][half][side];
-            store_run(warp_channel + row / 4 * 32 + 4 * fragment_row(0) + row % 4,
-                      warp_column + 8 * n + 4 * fragment_column(side), run);
-          }
-        }
-      }
-    }
   };
   sum_pixels(x, dy, gradient, g, order, multiply, store);
 }

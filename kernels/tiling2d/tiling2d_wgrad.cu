@@ -9,6 +9,17 @@ constexpr int THREAD_CHANNELS = WARP_CHANNELS / 8;
 constexpr int THREAD_COLUMNS = WARP_COLUMNS / 4;
 static_assert(DTYPE == F32);
 
+// COUNT elements of a row, in runs of 4 that lie GAP apart.
+template <int GAP, int COUNT>
+inline void read_runs(u32 (&values)[COUNT], const Element* first) {
+#pragma unroll
+  for (int i = 0; i < COUNT; i += 4) {
+    const Chunk run = Chunk::load(first + i / 4 * GAP);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) values[i + j] = run.words[j];
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     tiling2d_wgrad(const Element* x, const Element* dy, const __grid_constant__ Gradient gradient,
                    const __grid_constant__ Geometry g, const __grid_constant__ WgradOrder order) {

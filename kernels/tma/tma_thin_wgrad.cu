@@ -14,7 +14,11 @@
 
 constexpr int PANEL_CHANNELS = given::PANEL_CHANNELS;  // of dy
 constexpr bool SWAPPED = given::SWAPPED;
-static_assert(TILE_WIDTH % K_STEP_PIXELS == 0 && SPLIT_K == 1);
+// Where pixels lie whole words apart, a thread's two rows of a fragment are the weights that meet one word of x. A
+// filter row is then filled up to whole words, SHIFT elements at its start.
+constexpr bool WHOLE_WORDS = PIXEL_PITCH % 2 == 0;
+constexpr int SHIFT = WHOLE_WORDS ? LEAD % 2 : 0;
+static_assert(TILE_WIDTH % K_STEP_PIXELS == 0 && SPLIT_K == 1 && MULTICAST == 1);
 
 constexpr int PANELS = ceil_div(WGMMA_N, PANEL_CHANNELS);
 constexpr int PANEL_ROW_BYTES = PANEL_CHANNELS * ELEMENT_BYTES;
@@ -24,8 +28,9 @@ static_assert(K_STEPS % HELD_K_STEPS == 0);
 
 struct ThinFilter {
   Divisor depth_tiles, channel_tiles;
-  Divisor run, taps_high;  // a run is a filter row's taps x channels
-  int depth, out_channels, patch_bytes;
+  Divisor filled_run, taps_high;
+  int run;  // a filter row's taps x channels
+  int filled_depth, depth, out_channels, patch_bytes;
 };
 
 // The work of this block. Tiles go fastest, so that blocks which read the same pixels run together.
@@ -38,28 +43,40 @@ struct Work {
     first_channel = filter.channel_tiles.peel(split) * WGMMA_N;
   }
 
-  // In a filter: the weight that a row of this thread's stands for.
-  int weight(int repeat, int half) const { return first_weight + first_row(repeat) + fragment_row(half); }
+  // In the filter, filled up: the weight that a row of this thread's stands for.
+  u32 weight(int repeat, int half) const {
+    return first_weight + first_row(repeat) + (WHOLE_WORDS ? 2 * fragment_row(0) + half : fragment_row(half));
+  }
 };
 
-// Where this thread's inputs start in a patch, for each of its rows. Rows past the filter's end repeat the last.
+// Where this thread's inputs start in a patch, for each of its rows. Rows past the filter's end repeat the first.
 struct Starts {
   int of[M_REPEATS][2];
 
   Starts(const ThinFilter& filter, const Work& work) {
 #pragma unroll
     for (int row = 0; row < 2 * M_REPEATS; ++row) {
-      u32 deep = min(work.weight(row / 2, row % 2), filter.depth - 1);
-      const int in_run = filter.run.peel(deep);
+      const u32 weight = work.weight(row / 2, row % 2);
+      u32 deep = weight < filter.filled_depth ? weight : 0;
+      const int in_run = filter.filled_run.peel(deep);
       const int high = filter.taps_high.peel(deep);
-      of[row / 2][row % 2] = filter_row_start(deep, high) + in_run + position_start(fragment_column(0)) + LEAD;
+      of[row / 2][row % 2] = filter_row_start(deep, high) + in_run + position_start(fragment_column(0)) + LEAD - SHIFT;
     }
   }
 };
 
-// A word of a fragment: two neighbouring positions.
-inline u32 input_word(const Element* start, int position) {
-  return start[position_start(position)] | u32(start[position_start(position + 1)]) << 16;
+// This thread's words of a fragment at two neighbouring positions, one for each of its rows.
+inline void gather(u32* words, const Element* patch, const int (&starts)[2], int position) {
+  const Element *left = patch + position_start(position), *right = patch + position_start(position + 1);
+  if constexpr (WHOLE_WORDS) {
+    const u32 of_left = Vector<2>::load(left + starts[0]).words[0],
+              of_right = Vector<2>::load(right + starts[0]).words[0];
+    words[0] = __byte_perm(of_left, of_right, 0x5410);
+    words[1] = __byte_perm(of_left, of_right, 0x7632);
+  } else {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) words[half] = left[starts[half]] | u32(right[starts[half]]) << 16;
+  }
 }
 
 // HELD_K_STEPS k-steps from `first` on.
@@ -71,9 +88,8 @@ inline void add_k_steps(TileSums& sums, u32 slot, const Starts& starts, int firs
 #pragma unroll
     for (int repeat = 0; repeat < M_REPEATS; ++repeat)
 #pragma unroll
-      for (int word = 0; word < 4; ++word)
-        inputs[k][repeat][word] =
-            input_word(patch + starts.of[repeat][word % 2], (first + k) * K_STEP_PIXELS + word / 2 * 8);
+      for (int octet = 0; octet < 2; ++octet)
+        gather(&inputs[k][repeat][2 * octet], patch, starts.of[repeat], (first + k) * K_STEP_PIXELS + 8 * octet);
 
   const auto dy = SharedMatrix::transposed_at<PANEL_ROW_BYTES>(slot, PANEL_BYTES);
   begin_products();
@@ -86,11 +102,18 @@ inline void add_k_steps(TileSums& sums, u32 slot, const Starts& starts, int firs
   await_sums(sums);
 }
 
-// From one output channel's weight to the next's, and the first's.
+// Where a row of the product lies in dw: for the first output channel, and from one to the next.
 struct WeightPlace {
-  i64 pitch, first;
+  bool exists;
+  i64 first, pitch;
 
-  WeightPlace(const ThinFilter& filter, u32 weight) : pitch(filter.depth), first(weight) {
+  WeightPlace(const ThinFilter& filter, u32 filled_weight) {
+    u32 filter_row = filled_weight;
+    const u32 in_run = filter.filled_run.peel(filter_row) - SHIFT;
+    const u32 weight = filter_row * filter.run + in_run;
+    exists = filled_weight < filter.filled_depth & in_run < filter.run;
+    first = weight;
+    pitch = filter.depth;
     if constexpr (SWAPPED) {
       const int taps = u32(filter.depth) / IN_CHANNELS;
       pitch = 1;
@@ -115,13 +138,13 @@ inline void consume(const Gradient& gradient, const Steps& steps, const ThinFilt
 
 #pragma unroll
   for (int row = 0; row < 2 * M_REPEATS; ++row) {
-    const int repeat = row / 2, half = row % 2, weight = work.weight(repeat, half);
-    const WeightPlace place(filter, weight);
+    const int repeat = row / 2, half = row % 2;
+    const WeightPlace place(filter, work.weight(repeat, half));
 #pragma unroll
     for (int number = 0; number < FRAGMENTS; ++number) {
       const int channel = work.first_channel + 8 * number + fragment_column(0);
       gradient.store_pair(work.split, place.first + channel * place.pitch, place.pitch, sums[repeat][number][half],
-                          [&](int side) { return weight < filter.depth & channel + side < filter.out_channels; });
+                          [&](int side) { return place.exists & channel + side < filter.out_channels; });
     }
   }
 }
@@ -135,7 +158,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   if (warp < FIRST_PRODUCER) return consume(gradient, steps, filter, work);
   if (warp != X_LOADER || !elect_one()) return;
   const int bytes = PANELS * PANEL_BYTES + filter.patch_bytes;
-  steps.load_all(work.split, bytes, [&](const XRing& ring, const Corner& in_dy, const Corner& in_x) {
+  steps.load_all(work.split, bytes, [&](const XRing& ring, const Corner& in_dy, const Corner& in_x, bool) {
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
       load_box(ring.destination(panel * PANEL_BYTES), dy, work.first_channel + panel * PANEL_CHANNELS, in_dy.at[2],

@@ -22,8 +22,11 @@
 constexpr int WARPGROUPS_DOWN = given::WARPGROUPS_DOWN;
 constexpr int PANEL_CHANNELS = given::PANEL_CHANNELS;
 constexpr bool SHIFTS = given::SHIFTS;
+// Neighbouring blocks have the same boxes of x and the next output channels; or else the same dy and the next boxes.
+// With MULTICAST, that many of them load what they share once for all.
+constexpr bool SHARES_X = given::SHARES_X;
 static_assert(M_REPEATS == 1 && WARPGROUPS % WARPGROUPS_DOWN == 0 && WGMMA_N % PANEL_CHANNELS == 0);
-static_assert(OVERLAID);
+static_assert(OVERLAID && OWNED_RUN == 2);
 
 constexpr int PANELS = WGMMA_N / PANEL_CHANNELS;  // of a product
 constexpr int PRODUCT_BOXES = SHIFTS ? 1 : PANELS;
@@ -59,14 +62,15 @@ struct Box {
   }
 };
 
-// The work of this block. Tiles go fastest, so that blocks which read the same pixels run together.
+// The work of this block. Tiles go fastest: the L2 serves neighbouring blocks together where they read the same.
 struct Work {
   u32 split = blockIdx.x / SPLIT_K, cluster_rank = blockIdx.x % SPLIT_K;
   int first_box, first_channel, bundle;  // the output channel is counted within the bundle
 
   explicit Work(const Filter& filter) {
+    if (SHARES_X) first_channel = filter.channel_tiles.peel(split) * 64 * WARPGROUPS_DOWN;
     first_box = filter.box_tiles.peel(split) * X_BOXES;
-    first_channel = filter.channel_tiles.peel(split) * 64 * WARPGROUPS_DOWN;
+    if (!SHARES_X) first_channel = filter.channel_tiles.peel(split) * 64 * WARPGROUPS_DOWN;
     bundle = filter.bundles.peel(split);
   }
 
@@ -84,17 +88,19 @@ inline void load(const TensorMap& x, const TensorMap& dy, const Steps& steps, co
   const int in_channel = work.bundle * filter.bundle_in,
             out_channel = work.bundle * filter.bundle_out + work.first_channel;
 
-  steps.load_all(work.share(), bytes, [&](const XRing& ring, const Corner& in_dy, const Corner& in_x) {
+  steps.load_all(work.share(), bytes, [&](const XRing& ring, const Corner& in_dy, const Corner& in_x, bool own_turn) {
+    constexpr bool MULTICASTS_X = MULTICAST > 1 && SHARES_X, MULTICASTS_DY = MULTICAST > 1 && !SHARES_X;
 #pragma unroll
     for (int i = 0; i < WARPGROUPS_DOWN; ++i)
-      load_box(ring.destination(i * DY_BOX_BYTES), dy, out_channel + 64 * i, in_dy.at[2], in_dy.image, in_dy.at[1],
-               in_dy.at[0]);
+      if (own_turn || !MULTICASTS_DY)
+        load_box<MULTICASTS_DY>(ring.destination(i * DY_BOX_BYTES), dy, out_channel + 64 * i, in_dy.at[2], in_dy.image,
+                                in_dy.at[1], in_dy.at[0]);
 #pragma unroll
     for (int i = 0; i < X_BOXES; ++i) {
       const auto at = [&](int axis) { return in_x.at[axis] + boxes[i].tap[axis] * filter.dilation[axis]; };
-      if (boxes[i].exists)
-        load_box(ring.destination(WARPGROUPS_DOWN * DY_BOX_BYTES + i * filter.box_pitch), x,
-                 in_channel + boxes[i].channel, at(2), in_x.image, at(1), at(0));
+      if (boxes[i].exists && (own_turn || !MULTICASTS_X))
+        load_box<MULTICASTS_X>(ring.destination(WARPGROUPS_DOWN * DY_BOX_BYTES + i * filter.box_pitch), x,
+                               in_channel + boxes[i].channel, at(2), in_x.image, at(1), at(0));
     }
   });
 }
@@ -122,6 +128,7 @@ inline void sum_steps(ProductSums& sums, const Steps& steps, const Filter& filte
     ring.advance();
   } while (++step < count);
   await_sums(sums);
+  ring.release_if(MULTICAST > 1, in_use);
 }
 
 // Where a thread's sums go in dw.
@@ -159,13 +166,7 @@ struct Target {
     });
   }
 
-  void store(const Fragment& sums, u32 number) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      store<2>(sums[half], half, 8 * number / PANEL_CHANNELS, 8 * number % PANEL_CHANNELS + fragment_column(0));
-  }
-
-  // Two fragments. Neighbouring lanes trade sums first, so that the warp's 16-bit stores fill whole sectors.
+  // Two fragments. Neighbouring lanes trade sums first, so that each has four to store at once.
   void store(const Fragment& left, const Fragment& right, u32 number) const {
     const bool odd = lane_index() % 2;
 #pragma unroll
@@ -194,13 +195,12 @@ inline void consume(const Gradient& gradient, const Steps& steps, const Filter& 
   if constexpr (SPLIT_K > 1) {
     OwnedSums totals;
     reduce_over_cluster(totals, sums, BARRIER_BYTES, work.cluster_rank);
-    for_owned(work.cluster_rank, [&](int i, u32 number) { target.store(totals[i], number); });
-  } else if constexpr (!PARTIAL && DW_VECTOR == 4) {
 #pragma unroll
-    for (int number = 0; number < FRAGMENTS; number += 2) target.store(sums[0][number], sums[0][number + 1], number);
+    for (int i = 0; i < OWNED_FRAGMENTS; i += 2)
+      if (owns(i, work.cluster_rank)) target.store(totals[i], totals[i + 1], owned_fragment(i, work.cluster_rank));
   } else {
 #pragma unroll
-    for (int number = 0; number < FRAGMENTS; ++number) target.store(sums[0][number], number);
+    for (int number = 0; number < FRAGMENTS; number += 2) target.store(sums[0][number], sums[0][number + 1], number);
   }
 }
 

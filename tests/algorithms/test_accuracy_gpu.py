@@ -110,7 +110,7 @@ DEEPEST = {  # that each kernel takes
     **dict.fromkeys(
         ("tma_wgrad", "tma_thin_wgrad", "im2col_wgrad", "tiling2d_wgrad", "direct_wgrad"), (MILLION_PIXELS,)
     ),
-    "depthwise_wgrad": [MILLION_PIXELS | {"groups": 8}],
+    **dict.fromkeys(("depthwise_wgrad", "narrow_wgrad"), (MILLION_PIXELS | {"groups": 8},)),
     "tma_thin": [{"in_channels": 4, "out_channels": 16, "size": [40, 40], "kernel": [10, 8]}],
     "depthwise": [{"in_channels": 1, "out_channels": 1, "size": [700, 50], "kernel": [680, 24]}],
     "depthwise_strip": [{"in_channels": 8, "out_channels": 8, "groups": 8, "size": [30, 30], "kernel": 9}],

@@ -54,7 +54,7 @@ def test_a_split_depth_is_bitwise_repeatable():
 @pytest.mark.parametrize("kernel", [name for name in KERNELS if name.endswith("wgrad")])
 def test_a_weight_gradient_in_splits_is_bitwise_repeatable(kernel):
     layer = {"batch": 16, "in_channels": 16, "out_channels": 16, "size": [40, 40], "kernel": 3, "bias": True}
-    special = {"tiling2d_wgrad": {"dtype": "f32"}, "depthwise_wgrad": {"groups": 16}}
+    special = {"tiling2d_wgrad": {"dtype": "f32"}, "depthwise_wgrad": {"groups": 16}, "narrow_wgrad": {"groups": 4}}
     case, plan = best(kernel, Problem(direction="wgrad", **layer, **special.get(kernel, {})))
     assert plan.workspace_bytes
     sample = real_sample(case.problem, lambda random, shape: random.normal(size=shape))

@@ -25,6 +25,9 @@ def _channels(rng, kernel):
     aligned, odd = (8, 16, 24, 32, 48, 64, 64, 96, 128, 136, 192, 256, 320), (1, 2, 3, 4, 6, 12, 21, 45, 90, 126)
     if kernel == "tma_wgrad" and rng.random() < 0.25:
         kernel = "grouped"
+    if kernel == "narrow_wgrad":
+        width = rng.choice((1, 1, 1, 2, 4, 8))
+        return rng.choice(aligned) // width, width, width
     if kernel == "tma_thin_wgrad":
         return 1, *rng.sample(_channels(rng, "tma_thin")[1:], 2)
     if kernel in ("tma", "tma_wgrad"):

@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from convbench.algorithms.common.gather import gather_parameters
-from convbench.algorithms.common.gradient import portable_gradient_plan, split_counts
+from convbench.algorithms.common.gradient import filling_splits, portable_gradient_plan, split_counts
 from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.plan.case import Case
 from convbench.plan.launch import Plan
@@ -47,7 +47,7 @@ class Shape:
         self.copies = sum(row_vectors) * self.step_pixels // c.threads
         stage_bytes = self.step_pixels * (c.channels + c.columns + 2 * SPARE_ELEMENTS) * case.element_bytes
         self.shared_bytes = c.stages * stage_bytes + 2 * self.step_pixels * (24 if case.wide_offsets else 16)
-        registers = min(255, c.channels * c.columns // c.threads + 60 + 3 * max(0, self.copies - 4))
+        registers = min(255, c.channels * c.columns // c.threads + 68 + 3 * max(0, self.copies - 4))
         self.resident = resident_blocks(case.device, c.threads, registers, self.shared_bytes)
         even = all(c.threads % vectors == 0 and vectors * self.step_pixels % c.threads == 0 for vectors in row_vectors)
         self.fits = even and self.resident > 0 and not case.skips(cramped=self.copies > MAX_COPIES)
@@ -61,7 +61,10 @@ def configs(case: Case, tiles: Iterable[tuple[int, int, int, int]]) -> Iterator[
             continue
         for stages in (3, 4):
             s = Shape(case, Config(*tile, stages))
-            wanted = (case.device.sms * blocks // s.tiles for blocks in (0, 1, s.resident))
+            wanted = (
+                1,
+                *(n for blocks in (1, s.resident) for n in filling_splits(s.tiles, case.device.sms * max(1, blocks))),
+            )
             if s.fits:
                 yield from (Config(*tile, stages, splits) for splits in split_counts(s.steps, s.step_pixels, *wanted))
 

@@ -13,6 +13,7 @@ from convbench.plan.structs import Struct, StructType
 
 WGRAD = {"operation": ("wgrad",)}  # what a kernel supports by storing through gradient.cuh
 MAX_DW_VECTOR = 4
+MAX_WAVES, WAVE_COST = 6, 0.05  # each wave writes partial sums, which is taken to add this share to the time
 
 GradientArgument = StructType("common/gradient.cuh", "Gradient")
 
@@ -21,6 +22,16 @@ def split_counts(steps: int, step_terms: int, *wanted: int) -> list[int]:
     """Into how many parts to cut a sum of `steps`: near to each number wanted, but with none empty or too long."""
     least = ceil_div(steps, max(1, MAX_TERMS // step_terms))
     return sorted({ceil_div(steps, evened(steps, ceil_div(steps, max(least, count)))) for count in wanted})
+
+
+def filling_splits(tiles: int, room: int) -> list[int]:
+    """The most splits whose blocks all run at once, and the number that fills a few waves best."""
+
+    def cost(splits: int) -> float:
+        waves = ceil_div(tiles * splits, room)
+        return waves / splits * (1 + WAVE_COST * waves)
+
+    return [room // tiles, min((max(1, waves * room // tiles) for waves in range(1, MAX_WAVES + 1)), key=cost)]
 
 
 class Gradient:

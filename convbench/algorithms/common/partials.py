@@ -10,6 +10,7 @@ from convbench.plan.structs import Pointer, Struct, StructType
 SOURCE = "common/sum_partials.cu"
 THREADS = 256
 MAX_ROWS = 32
+LINE_SUMS = 32  # in 128 bytes
 THREAD_SUMS, THREAD_LOADS = 4, 8  # of one split; and the splits that it has in flight
 
 PartialsArgument = StructType(SOURCE, "Partials")
@@ -25,7 +26,7 @@ class Partials(NamedTuple):
 
     @property
     def pitch(self) -> int:
-        return round_up(self.sums, THREAD_SUMS)
+        return round_up(self.sums, LINE_SUMS)
 
     @property
     def first(self) -> Pointer:
@@ -54,6 +55,7 @@ class Partials(NamedTuple):
             pitch=self.pitch,
             splits=self.splits,
             blocks=self.blocks,
+            discards=1,
             lane_bits=self.lanes.bit_length() - 1,
         )
 

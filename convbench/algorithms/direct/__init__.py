@@ -15,6 +15,7 @@ from convbench.algorithms.direct import (
     direct_wgrad,
     estimates,
     grouped,
+    narrow_wgrad,
 )
 from convbench.plan.kernel import Kernel
 
@@ -77,5 +78,14 @@ KERNELS: tuple[Kernel[Any], ...] = (
         estimate_us=estimates.depthwise_wgrad_us,
         plan=depthwise_wgrad.plan,
         supports=WGRAD,
+    ),
+    Kernel(
+        source=narrow_wgrad.SOURCE,
+        config=narrow_wgrad.Config,
+        configs=narrow_wgrad.configs,
+        estimate_us=estimates.narrow_wgrad_us,
+        plan=narrow_wgrad.plan,
+        supports={**WGRAD, "dtype": ("f16", "bf16")},
+        needs_hopper=True,
     ),
 )

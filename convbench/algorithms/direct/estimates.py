@@ -13,6 +13,7 @@ from convbench.algorithms.direct import (
     direct,
     direct_wgrad,
     grouped,
+    narrow_wgrad,
 )
 from convbench.algorithms.direct.depthwise_cover import DepthwiseShape
 from convbench.algorithms.hopper.estimates import packed_us
@@ -116,3 +117,20 @@ def depthwise_wgrad_us(case: Case, c: depthwise_wgrad.Config, fit: Coefficients)
     busy += c.vector * case.taps[2] * (k.sum_cycles * warps + k.store_cycles * s.threads / c.walkers)
     own_us = grid_us(case, s.tiles * c.splits, s.resident, busy, k.trip_cycles * s.walker_steps, k.memory_share, fit)
     return own_us + gradient_us(case, c.splits, fit)
+
+
+def narrow_wgrad_us(case: Case, c: narrow_wgrad.Config, fit: Coefficients) -> float:
+    s, k = narrow_wgrad.Shape(case, c), fit.narrow_wgrad
+    per_sm, warps = ceil_div(s.tiles * s.splits, case.device.sms), 4 * s.warpgroups
+    rows_read = min(s.patch.height, c.height * case.taps[1])
+    conflicts = min(2, case.stride[2]) * (1 + k.short_row_cost * (c.width < 8))
+    reads = k.read_cycles * (rows_read * s.tap_pairs * conflicts + c.height / 2)
+    busy = (warps + k.idle_warps / per_sm) * overlapped(k.product_cycles * s.products, reads)
+    step = overlapped(
+        overlapped(busy, s.step_bytes / k.load_bytes_per_cycle), k.latency_cycles / (s.ring.slots - 0.5) / per_sm
+    )
+    cycles = s.ring.steps * (per_sm * step + k.step_cycles)
+    ends = k.first_cycles_per_byte * s.step_bytes + k.last_step_share * busy
+    ends += k.store_cycles * per_sm * c.channels / 8 * case.taps[1] * case.taps[2]
+    streaming_us = overlapped(cycles / CYCLES_PER_US, case.memory_us * k.memory_share)
+    return k.start_us + streaming_us + ends / CYCLES_PER_US + gradient_us(case, s.splits, fit)

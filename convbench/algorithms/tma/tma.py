@@ -119,6 +119,7 @@ def plan(case: Case, c: Config) -> Plan:
         GROUP_AXIS=gemm.group_axis,
         OVERLAID=s.overlaid,
         SPLIT_K=c.split_k,
+        OWNED_RUN=1,
         MULTICAST=c.multicast,
         THREADS=threads,
         BLOCKS_PER_SM=bound,

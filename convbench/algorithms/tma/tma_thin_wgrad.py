@@ -11,7 +11,7 @@ from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.algorithms.hopper.pipeline import panel_channels, require_hopper_limits
 from convbench.algorithms.hopper.pixel_steps import Box, StepRing, box_counts, dy_rows, pixel_map, threads_of
 from convbench.algorithms.hopper.repack import TmaInputs
-from convbench.algorithms.hopper.thin_rows import RawPatch, raw_rows, require_thin_rows
+from convbench.algorithms.hopper.thin_rows import RawPatch, lead, raw_rows, require_thin_rows
 from convbench.algorithms.hopper.tiles import even_channel_tile
 from convbench.plan.case import Case, remembered
 from convbench.plan.launch import Launch, Plan
@@ -54,6 +54,19 @@ def thin_form(case: Case) -> Case:
     return form
 
 
+def reads_words(case: Case) -> bool:
+    return case.stride[2] * case.group_in % 2 == 0
+
+
+def _filled_run(case: Case) -> int:
+    run = case.taps[2] * case.group_in
+    return round_up(lead(case) % 2 + run, 2) if reads_words(case) else run
+
+
+def _filled_depth(case: Case) -> int:
+    return case.taps[0] * case.taps[1] * _filled_run(case)
+
+
 def inputs_of(case: Case) -> TmaInputs:
     return TmaInputs(case, *raw_rows(case), *dy_rows(case))
 
@@ -66,7 +79,7 @@ class Shape:
         self.box, self.panel = Box(c.width, 1, c.height), panel_channels(c.channels)
         self.patch = RawPatch(case, c.width, c.height, case.taps[2] * case.group_in)
         self.depth = prod(case.taps) * case.group_in
-        self.depth_tiles = ceil_div(self.depth, 64 * c.warpgroups * c.m_repeats)
+        self.depth_tiles = ceil_div(_filled_depth(case), 64 * c.warpgroups * c.m_repeats)
         self.channel_tiles = ceil_div(case.problem.out_channels, c.channels)
         self.tiles, self.threads = self.depth_tiles * self.channel_tiles, threads_of(c.warpgroups)
 
@@ -86,7 +99,7 @@ def configs(plain: Case) -> Iterator[Config]:
     require_thin_rows(case)
     inputs_of(case)  # which refuses a copy that is too large
     _, high, wide = case.out
-    products = ceil_div(prod(case.taps) * case.group_in, 64)
+    products = ceil_div(_filled_depth(case), 64)
     channel_tiles = sorted({even_channel_tile(case.problem.out_channels, most) for most in (64, 128, 256)})
     for channels, (warpgroups, m_repeats), pixels in product(channel_tiles, ARRANGEMENTS, (64, 128, 256)):
         if round_up(products, warpgroups * m_repeats) > 1.34 * products:
@@ -109,6 +122,7 @@ def plan(plain: Case, c: Config) -> Plan:
         c.warpgroups,
         M_REPEATS=c.m_repeats,
         SPLIT_K=1,
+        MULTICAST=1,
         PANEL_CHANNELS=s.panel,
         SWAPPED=_swaps(plain),
         **s.patch.parameters,
@@ -118,6 +132,8 @@ def plan(plain: Case, c: Config) -> Plan:
         depth_tiles=s.depth_tiles,
         channel_tiles=s.channel_tiles,
         run=case.taps[2] * case.group_in,
+        filled_run=_filled_run(case),
+        filled_depth=_filled_depth(case),
         taps_high=case.taps[1],
         depth=s.depth,
         out_channels=case.problem.out_channels,

@@ -51,9 +51,14 @@ def plan(case: Case, c: Config) -> Plan:
         PANEL_CHANNELS=c.panel,
         SHIFTS=bool(c.shifts),
         SPLIT_K=c.split_k,
+        OWNED_RUN=2,
+        MULTICAST=c.multicast,
+        SHARES_X=bool(c.shares_x),
         **gradient.parameters,
     )
     maps = pixel_map(product.x, c.panel, s.x_box, product.case.stride), pixel_map(product.dy, PRODUCT_ROWS, c.box)
     arguments = *maps, gradient.argument(), s.ring.argument(), _filter(s)
-    launch = Launch(binary, s.tiles * c.splits * c.split_k, s.threads, s.shared_bytes, arguments, c.split_k)
+    launch = Launch(
+        binary, s.tiles * c.splits * c.split_k, s.threads, s.shared_bytes, arguments, c.split_k * c.multicast
+    )
     return gradient.plan(*product.inputs.launches, launch)

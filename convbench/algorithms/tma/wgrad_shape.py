@@ -8,7 +8,7 @@ from typing import NamedTuple
 from convbench.algorithms.common.folding import folded
 from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, require_hopper_limits
-from convbench.algorithms.hopper.pixel_steps import Box, StepRing, box_counts, dy_rows, threads_of
+from convbench.algorithms.hopper.pixel_steps import Box, StepRing, box_counts, dy_rows, threads_of, x_rows
 from convbench.algorithms.hopper.repack import Rows, TmaInputs
 from convbench.algorithms.tma.shape import LEAST_SPARE_REGISTERS
 from convbench.plan.case import Case, require
@@ -31,6 +31,8 @@ class Config(NamedTuple):
     split_k: int = 1  # blocks of a cluster that share a tile's pixels
     splits: int = 1  # clusters that do
     blocks: int = 1  # that an SM has room for
+    shares_x: int = 0  # whether neighbouring blocks read the same x, or else the same dy
+    multicast: int = 1  # blocks of a cluster that load that once for all
 
     @property
     def box(self) -> Box:
@@ -71,9 +73,7 @@ class Product:
         self.bundle_in, self.bundle_out = self.bundle_groups * case.group_in, self.bundle_groups * case.group_out
         self.out_channels = plain.problem.out_channels
 
-        extents, strides = (*case.size[::-1], case.problem.batch), (*case.x_strides[::-1], case.x_batch_stride)
-        x = Rows(case.x, groups * case.group_in, extents, strides)
-        self.inputs = TmaInputs(case, x, case.x_vector() < case.per_chunk, *dy_rows(case, groups))
+        self.inputs = TmaInputs(case, *x_rows(case, groups), *dy_rows(case, groups))
         self.x, self.dy = self.inputs.x, self.inputs.other
         self.tap_pitch = dense_strides((*case.taps, case.group_in))[:3]
         if _shiftable_taps(case, 2) > _shiftable_taps(case, 1):
@@ -110,6 +110,8 @@ class Shape:
         self.channel_tiles = ceil_div(product.bundle_out, PRODUCT_ROWS * c.down)
         self.tiles = self.box_tiles * self.channel_tiles * product.bundles
 
+        self.sharers = self.channel_tiles if c.shares_x else self.box_tiles
+
         self.x_box = c.box._replace(height=c.height + (shifted - 1) * case.dilation[1])
         self.box_bytes = 2 * c.panel * self.x_box.pixels
         self.box_pitch = round_up(self.box_bytes, SWIZZLE_REPEAT_BYTES)
@@ -117,10 +119,11 @@ class Shape:
         self.count = prod(box_counts(case.problem.batch, case.out, c.box))
         step_bytes = self.dy_bytes + self.tile_boxes * self.box_pitch
         self.ring = StepRing(case, c.box, self.count, c.splits * c.split_k, step_bytes, c.blocks)
-        inbox_bytes = round_up(self.n // 8, c.split_k) * 16 * 128 * self.warpgroups if c.split_k > 1 else 0
+        inbox_bytes = round_up(self.n // 8, 2 * c.split_k) * 16 * 128 * self.warpgroups if c.split_k > 1 else 0
         self.shared_bytes = max(self.ring.shared_bytes, BARRIER_BYTES + inbox_bytes)
         self.fits = (
             self.ring.fits
+            and self.sharers % c.multicast == 0
             and inbox_bytes <= self.ring.budget_bytes
             and max(c.width * case.stride[2], self.x_box.height * case.stride[1]) <= MAX_BOX
             and resident_blocks(case.device, self.threads, self.n // 2 + LEAST_SPARE_REGISTERS) >= c.blocks

@@ -7,12 +7,12 @@ from itertools import product as combinations
 from math import gcd, prod
 
 from convbench.algorithms.common.estimates import coefficients_for
-from convbench.algorithms.common.gradient import split_counts
+from convbench.algorithms.common.gradient import filling_splits, split_counts
 from convbench.algorithms.hopper.pipeline import panel_channels
 from convbench.algorithms.hopper.pixel_steps import K_STEP_PIXELS, Box, box_counts
 from convbench.algorithms.hopper.tiles import even_extents
 from convbench.algorithms.tma.shape import cluster_sms
-from convbench.algorithms.tma.wgrad_estimates import shape_us
+from convbench.algorithms.tma.wgrad_estimates import gpc_step_bytes, shape_us
 from convbench.algorithms.tma.wgrad_shape import PRODUCT_ROWS, Config, Product, Shape, product_of
 from convbench.plan.case import Case
 from convbench.plan.launch import MAX_BOX
@@ -77,24 +77,31 @@ def _tiles(product: Product) -> Iterator[Config]:
                 yield s.config
 
 
+def _clusters(tile: Shape) -> Iterator[Config]:
+    """The ways in which neighbouring blocks work together on such tiles."""
+    c = tile.config
+    orders = [c._replace(shares_x=shares_x) for shares_x in (0, 1)]
+    ordered = min(orders, key=lambda each: gpc_step_bytes(Shape(tile.product, each)))
+    yield from (ordered._replace(split_k=split_k) for split_k in (1, 2, 3, 4, 6, 8) if split_k <= tile.count)
+    for each, sharers in zip(orders, (tile.box_tiles, tile.channel_tiles), strict=True):
+        yield from (each._replace(multicast=blocks) for blocks in (2, 3, 4, 5) if sharers % blocks == 0)
+
+
 def _variants(product: Product, tile: Config) -> Iterator[Shape]:
     """The ways to share a tile's pixels among blocks."""
-    first, sms = Shape(product, tile), product.case.device.sms
-    found = set()
-    for split_k in (1, 2, 3, 4, 6, 8):
-        room = cluster_sms(sms, split_k) // split_k
-        if split_k > 1 and (first.tiles > room or split_k > first.count):
-            break
-        wanted = [room // first.tiles, 2 * room // first.tiles] if first.tiles > room // 4 else [room // first.tiles]
-        wanted += [1] * (first.count < FEW_STEPS * split_k)
-        for splits in split_counts(first.count // split_k, tile.box.pixels, *wanted):
-            found.add(tile._replace(split_k=split_k, splits=splits))
-    for config in sorted(found):
-        whole, half = Shape(product, config), Shape(product, config._replace(blocks=2))
-        if half.fits:
-            yield half
-        if whole.fits and not (half.fits and half.ring.slots == whole.ring.slots):
-            yield whole
+    first = Shape(product, tile)
+    for c in _clusters(first):
+        room = cluster_sms(product.case.device.sms, c.split_k * c.multicast) // c.split_k
+        if first.tiles > room and c.split_k * c.multicast > 2:
+            continue
+        wanted = filling_splits(first.tiles, room) if first.tiles > room // 2 else [room // first.tiles]
+        wanted += [1] * (first.count < FEW_STEPS * c.split_k)
+        for splits in split_counts(first.count // c.split_k, c.box.pixels, *wanted):
+            whole, half = (Shape(product, c._replace(splits=splits, blocks=blocks)) for blocks in (1, 2))
+            if half.fits:
+                yield half
+            if whole.fits and not (half.fits and half.ring.slots == whole.ring.slots):
+                yield whole
 
 
 def configs(case: Case) -> Iterator[Config]:
