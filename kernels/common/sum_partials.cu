@@ -12,7 +12,7 @@ struct Partials {
   const float* first;
   void* total;
   i64 count, pitch;  // of one split's sums. Each split starts a line of 128 bytes
-  int splits, blocks, discards;
+  int splits, blocks;
   int lane_bits;  // a row has 2^lane_bits threads
 };
 
@@ -44,7 +44,7 @@ inline void add_up(const Partials& partials, u32 block, Store store) {
   }
   // The partial sums are dead, and need not be written back from the L2.
   __syncwarp();
-  if (index % 32 == 0 && partials.discards) {
+  if (index % 32 == 0) {
 #pragma unroll 1
     for (int split = row; split < splits; split += rows) discard_line(partials.first + split * partials.pitch + index);
   }

@@ -55,7 +55,6 @@ class Partials(NamedTuple):
             pitch=self.pitch,
             splits=self.splits,
             blocks=self.blocks,
-            discards=1,
             lane_bits=self.lanes.bit_length() - 1,
         )
 
