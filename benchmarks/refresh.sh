@@ -13,3 +13,4 @@ done
 convbench tune results/h100/*.csv --export convbench/library/h100.json
 python benchmarks/picture.py
 convbench sweep benchmarks/assorted/layers.csv -o benchmarks/assorted/h100.csv
+convbench sweep benchmarks/assorted/gradient_layers.csv -o benchmarks/assorted/h100_gradients.csv

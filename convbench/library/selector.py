@@ -27,6 +27,8 @@ FEW = 3  # of each kernel's candidates, before the rest of any kernel's
 MAX_RUNNER_UP_RATIO = 2.0
 # An estimate may be too high. A measured time is taken to beat one only if it is under this share of it.
 ESTIMATE_SHARE = 0.75
+# A plan comes last if its workspace is not small, and is more than this many times its operands.
+SMALL_WORKSPACE_BYTES, MAX_WORKSPACE_SHARE = 1 << 28, 2
 
 HALVING_DISTANCE = 1.5  # an entry this much further away than the nearest has half its weight
 WINNERS_WEIGHT = 0.25  # of the winners' ratio in each kernel's own, where the nearest entry has 1
@@ -123,12 +125,18 @@ def _options(case: Case, index: Index, entries: Sequence[Tuned]) -> Iterator[_Op
 def choices(case: Case, table: Table | None = None) -> Iterator[tuple[Selection, Plan]]:
     """Every candidate that has a plan for the case, best first. Each is worked out only when it is asked for."""
     index = index_of(tables.sources(case.device, table))
+    operand_bytes = sum(operand.elements * operand.element_bytes for operand in case.operands)
+    last_resorts = []
     for selection, _, _ in _options(case, index, index.same_shape(case.problem)):
         try:
             plan = selection.candidate.plan(case)
         except Refusal:
             continue
-        yield selection, plan
+        if plan.workspace_bytes > max(SMALL_WORKSPACE_BYTES, MAX_WORKSPACE_SHARE * operand_bytes):
+            last_resorts.append((selection, plan))
+        else:
+            yield selection, plan
+    yield from sorted(last_resorts, key=lambda choice: choice[1].workspace_bytes)
 
 
 def require_a_kernel(problem: Problem) -> None:

@@ -10,7 +10,8 @@ from rows import in_context, problem
 from table_rows import FIXTURE, LAYER, full_table_of, measurement, offered, only, table_of, timed
 
 import convbench
-from convbench.algorithms import ALGORITHMS, KERNELS, Candidate, offers
+from convbench import Problem
+from convbench.algorithms import ALGORITHMS, KERNELS, Candidate, offers, ranked
 from convbench.analysis.ranking import rank
 from convbench.device import H100, KNOWN_DEVICES
 from convbench.errors import InputError
@@ -232,3 +233,11 @@ def test_a_candidate_is_made_again_from_its_own_config_and_from_its_former_spell
     assert former != str(chosen)
     assert Candidate.parse(former) == chosen
     assert Candidate.parse("tma_thin channels=64 width=16 warpgroups=1").config.blocks == 1
+
+
+def test_a_plan_whose_workspace_dwarfs_the_operands_comes_last():
+    layer = {"batch": 8, "in_channels": 64, "out_channels": 224, "size": [224, 70000], "kernel": [3, 4096], "stride": 3}
+    case = Case(Problem(dtype="bf16", direction="wgrad", dilation=[1, 3], **layer), H100)
+    fastest = next(iter(ranked(case).values()))[0][1]
+    assert fastest.plan(case).workspace_bytes > 300e9
+    assert select(case.problem, H100).candidate.plan(case).workspace_bytes < 44e9

@@ -6,6 +6,7 @@ from math import gcd, lcm, prod
 from typing import NamedTuple
 
 from convbench.algorithms.common.folding import folded
+from convbench.algorithms.common.long_sum import MAX_TERMS
 from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, require_hopper_limits
 from convbench.algorithms.hopper.pixel_steps import Box, StepRing, box_counts, dy_rows, threads_of, x_rows
@@ -123,6 +124,7 @@ class Shape:
         self.shared_bytes = max(self.ring.shared_bytes, BARRIER_BYTES + inbox_bytes)
         self.fits = (
             self.ring.fits
+            and self.ring.steps * c.box.pixels <= MAX_TERMS
             and self.sharers % c.multicast == 0
             and inbox_bytes <= self.ring.budget_bytes
             and max(c.width * case.stride[2], self.x_box.height * case.stride[1]) <= MAX_BOX
