@@ -38,7 +38,8 @@ inline void add_products(Sums& sums, const Vector<X_VECTOR> (&inputs)[PIXELS],
       for (int j = 0; j < CHANNELS; ++j) sums[p][j] = fmaf(inputs[p][e], weights[j][e], sums[p][j]);
 }
 
-// In these two, x and w start at the thread's first channel, of which `channels` remain in the group.
+// In these two, x starts at the group's first input channel, and w at the thread's first output channel, from which on
+// `channels` remain in the group.
 inline void add_gathered(Sums& sums, LongSum<Sums>& long_sum, const Element* x, const Element* w, const Geometry& g,
                          const Place (&pixels)[PIXELS], int channels) {
 #pragma unroll 1
@@ -107,7 +108,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const int channels = g.group_out - first_channel;  // that remain in the group
   const int out_channel = group * g.group_out + first_channel;
   const Offset first_pixel = Offset(tile) * (PIXEL_LANES * PIXELS) + threadIdx.x / LANES;
-  Place pixels[PIXELS];
+  Place pixels[PIXELS];  // of a gather
 #pragma unroll
   for (int p = 0; p < PIXELS; ++p) pixels[p] = place_of_pixel(g, first_pixel + p * PIXEL_LANES);
   await_previous_kernel();

@@ -32,7 +32,7 @@ struct Weight {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(LANES* ROWS)
+extern "C" __global__ void __launch_bounds__(LANES* ROWS, 1)
     direct_wgrad(const Element* x, const Element* dy, const __grid_constant__ Gradient gradient,
                  const __grid_constant__ Geometry g, const __grid_constant__ Weights weights) {
   u32 split = blockIdx.x;
