@@ -8,6 +8,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
+from convbench import Problem
 from convbench.analysis import plots, text
 from convbench.analysis.kinds import kind_of
 from convbench.analysis.summary import summarise
@@ -16,18 +17,25 @@ from convbench.formats.results import read_results
 ROOT = Path(__file__).parent.parent
 
 
+def row_of(problem: Problem) -> str:
+    """Only the plain forward layers are divided by their kind."""
+    if problem.direction != "forward":
+        return problem.direction if problem.element_bytes == 2 else f"{problem.dtype} gradients"
+    return "transposed" if problem.transposed else "fused" if problem.has_epilogue else kind_of(problem)
+
+
 def main() -> None:
     # The reported layers were picked for being slow in cuDNN, and would lift the means.
     files = (file for file in sorted(ROOT.glob("results/h100/*.csv")) if file.stem != "reported")
     outcomes = summarise(row for file in files for row in read_results(file))
     speedups = defaultdict(list)
     for outcome in outcomes:
-        speedups[kind_of(outcome.problem)].append(outcome.speedup)
+        speedups[row_of(outcome.problem)].append(outcome.speedup)
     means = {kind: geometric_mean(values) for kind, values in speedups.items()}
     kinds, jitter = sorted(means, key=means.get), np.random.default_rng(0)
 
     matplotlib.style.use(plots.STYLE | {"svg.fonttype": "path"})
-    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    figure = Figure(figsize=(8, 4.6), layout="constrained")
     axes = figure.add_subplot(xscale="log")
     for row, kind in enumerate(kinds):
         heights = row + jitter.uniform(-0.22, 0.22, len(speedups[kind]))
