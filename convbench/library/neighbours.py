@@ -18,7 +18,8 @@ from convbench.problem import Problem
 
 NEIGHBOURS = 3
 MAX_DISTANCE = 6.0  # in the doublings that `_position` counts
-MAX_PREPARED = 1000  # up to this many entries are estimated as tables are first used, so that no new shape pays for it
+# Up to this many entries of an operation are estimated when the first is needed, so that no later shape pays for it.
+MAX_PREPARED = 1000
 
 
 def _kind(p: Problem) -> Hashable:
@@ -96,10 +97,14 @@ class Index:
             for kind, shapes in self._kinds.items()
         }
         self._sources = sources
-        if len(self._shapes) <= MAX_PREPARED:
-            for first, *_ in self._shapes.values():
-                _ratios(first.entry, first.source.device)
-                unmeasured(first.entry, first.source.device)
+        self._prepared: set[str] = set()
+
+    def _prepare(self, operation: str) -> None:
+        self._prepared.add(operation)
+        firsts = [first for first, *_ in self._shapes.values() if first.entry.problem.operation == operation]
+        for first in firsts if len(firsts) <= MAX_PREPARED else ():
+            _ratios(first.entry, first.source.device)
+            unmeasured(first.entry, first.source.device)
 
     def same_shape(self, problem: Problem) -> list[Tuned]:
         """By table. Within one the very problem is first, and then the twins that also read a residual, or do not."""
@@ -120,6 +125,8 @@ class Index:
         return self._nearest(problem, ALGORITHMS) or self._nearest(problem, [favourite])
 
     def _nearest(self, problem: Problem, required: Collection[str]) -> list[tuple[float, Tuned]]:
+        if problem.operation not in self._prepared:
+            self._prepare(problem.operation)
         kind = _kind(problem)
         if kind not in self._positions:
             return []

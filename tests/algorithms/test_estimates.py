@@ -18,6 +18,13 @@ from convbench.plan.case import Case
 STOCK = sorted(ROOT.glob("results/h100/*.csv"))
 ASSORTED = ROOT / "benchmarks/assorted/h100.csv"
 STORED = stored_sections(H100.name)
+WGRADS = (  # that reach every kernel of the weight gradient, on each of its paths
+    {"groups": 64},
+    {"in_channels": 3},
+    {"in_channels": 3, "stride": 2},
+    {"dtype": "f32"},
+    {"in_channels": 144},
+)
 
 # Four measurements of the same kernels gave a loss of up to 1.0150, a place of up to 2.90 and an error of up to 0.176.
 # No winner is missed by the coefficients that a sweep ran with; benchmarks/fit.py lets a refit miss 2%.
@@ -80,10 +87,13 @@ def test_a_held_out_shape_takes_its_twins_along():
 
 
 def test_every_coefficient_changes_an_estimate_or_the_tiles_that_are_listed():
-    names = "resnet_f32", "darknet53_fused", "hard_gradients"
-    problems = read_sweeps(
-        [ROOT / "benchmarks/assorted/layers.csv", *(ROOT / f"configs/{name}.yaml" for name in names)]
-    )
+    problems = [
+        problem(batch=1, in_channels=512, activation="silu", residual="before", bias=True),
+        problem(groups=64, activation="relu"),
+        problem(direction="dgrad"),
+        *(problem(direction="wgrad", **fields) for fields in WGRADS),
+        *read_sweeps([ROOT / "configs/resnet_f32.yaml", ROOT / "benchmarks/assorted/layers.csv"]),
+    ]
     unused = [(section, name) for section, values in STORED.items() for name in values]
 
     def changes(section, name, problem, before):
@@ -105,9 +115,7 @@ def test_no_coefficient_changes_what_an_exhaustive_case_offers(factor):
         problem(groups=16),
         problem(groups=64, kernel=7),
         problem(groups=64),
-        problem(direction="wgrad", groups=64),
-        problem(direction="wgrad", in_channels=3),
-        problem(direction="wgrad", dtype="f32"),
+        *(problem(direction="wgrad", **fields) for fields in WGRADS),
     ]
 
     def offered():

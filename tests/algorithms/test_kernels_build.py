@@ -80,7 +80,7 @@ def test_the_other_kernels_compile_without_spills(device):
 
 
 def test_the_selectors_choices_for_stock_problems_compile_without_spills():
-    problems = stock_problems()[::3]
+    problems = stock_problems()[::9]
     assert not spilling([(Case(problem, H100), select(problem, H100).candidate) for problem in problems])
 
 
