@@ -343,10 +343,14 @@ class Problem:
         """Each weight meets each window once, in every direction."""
         return 2 * prod(self._sides[1][:-1]) * prod(self.w_shape)
 
+    @property
+    def operand_bytes(self) -> int:
+        return sum(operand.elements * operand.element_bytes for operand in self.operands)
+
     @cached_property
     def traffic_bytes(self) -> int:
         """The fewest bytes to move: each operand once, less the input that a stride steps over."""
-        every_operand = sum(operand.elements * operand.element_bytes for operand in self.operands)
+        every_operand = self.operand_bytes
         if self.operation == "scatter":  # what the stride steps over is written all the same
             return every_operand
         if self.transposed and self.direction == "wgrad" and self.bias:  # dbias sums all of dy

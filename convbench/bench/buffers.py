@@ -27,21 +27,17 @@ def rotation_bytes(device: Device) -> int:
     return int(2.56 * device.l2_bytes)
 
 
-def _set_bytes(problem: Problem) -> int:
-    return sum(operand.elements * operand.element_bytes for operand in problem.operands)
-
-
 def set_count(problem: Problem, device: Device, cache: str) -> int:
     """Where these are too few to empty the L2 by themselves, the timer empties it."""
     if cache == "warm":
         return 1
     wanted = min(MAX_SETS, max(2, ceil_div(rotation_bytes(device), problem.traffic_bytes)))
-    return max(1, min(wanted, MAX_ROTATIONS * rotation_bytes(device) // _set_bytes(problem)))
+    return max(1, min(wanted, MAX_ROTATIONS * rotation_bytes(device) // problem.operand_bytes))
 
 
 def needed_bytes(problem: Problem, device: Device, cache: str) -> int:
     """At most, for a candidate with no workspace."""
-    return _set_bytes(problem) * set_count(problem, device, cache) + OVERHEAD_BYTES
+    return problem.operand_bytes * set_count(problem, device, cache) + OVERHEAD_BYTES
 
 
 def free_bytes() -> int:

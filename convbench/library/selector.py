@@ -125,14 +125,13 @@ def _options(case: Case, index: Index, entries: Sequence[Tuned]) -> Iterator[_Op
 def choices(case: Case, table: Table | None = None) -> Iterator[tuple[Selection, Plan]]:
     """Every candidate that has a plan for the case, best first. Each is worked out only when it is asked for."""
     index = index_of(tables.sources(case.device, table))
-    operand_bytes = sum(operand.elements * operand.element_bytes for operand in case.operands)
     last_resorts = []
     for selection, _, _ in _options(case, index, index.same_shape(case.problem)):
         try:
             plan = selection.candidate.plan(case)
         except Refusal:
             continue
-        if plan.workspace_bytes > max(SMALL_WORKSPACE_BYTES, MAX_WORKSPACE_SHARE * operand_bytes):
+        if plan.workspace_bytes > max(SMALL_WORKSPACE_BYTES, MAX_WORKSPACE_SHARE * case.problem.operand_bytes):
             last_resorts.append((selection, plan))
         else:
             yield selection, plan

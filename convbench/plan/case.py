@@ -129,6 +129,11 @@ class Case:
         """Of all phases."""
         return self.scatter.taps if self.scatter else prod(self.taps)
 
+    @property
+    def depth(self) -> int:
+        """The weights of one output channel, in the first phase."""
+        return prod(self.taps) * self.group_in
+
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
         """The problem's, with the extras."""

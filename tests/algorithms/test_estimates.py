@@ -90,7 +90,8 @@ def test_every_coefficient_changes_an_estimate_or_the_tiles_that_are_listed():
     problems = [
         problem(batch=1, in_channels=512, activation="silu", residual="before", bias=True),
         problem(groups=64, activation="relu"),
-        problem(direction="dgrad"),
+        *(problem(direction="dgrad", stride=2, groups=groups) for groups in (1, 8, 64)),
+        problem(direction="wgrad", in_channels=24, out_channels=24, groups=24),
         *(problem(direction="wgrad", **fields) for fields in WGRADS),
         *read_sweeps([ROOT / "configs/resnet_f32.yaml", ROOT / "benchmarks/assorted/layers.csv"]),
     ]

@@ -21,5 +21,10 @@ def gather_vector(case: Case, most: int = 8) -> int:
     return min(most, case.x_vector(case.group_in), case.w_vector(case.group_in))
 
 
+def place_bytes(case: Case) -> int:
+    """The size of a Place."""
+    return 24 if case.wide_offsets else 16
+
+
 def gather_parameters(case: Case) -> dict[str, int]:
     return {"PADDED": case.padded, "WIDE_OFFSETS": case.wide_offsets}

@@ -1,10 +1,9 @@
 """The host's side of gathered_wgrad.cuh."""
 
 from collections.abc import Iterable, Iterator
-from math import prod
 from typing import NamedTuple
 
-from convbench.algorithms.common.gather import gather_parameters
+from convbench.algorithms.common.gather import gather_parameters, place_bytes
 from convbench.algorithms.common.gradient import filling_splits, portable_gradient_plan, split_counts
 from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.plan.case import Case
@@ -39,14 +38,14 @@ class Shape:
         self.step_pixels = STEP_PIXELS[case.problem.dtype]
         self.steps = ceil_div(case.problem.pixels, self.step_pixels)
         self.x_vector, self.dy_vector = case.x_vector(case.group_in), case.y_vector(case.group_out)
-        self.column_tiles = ceil_div(prod(case.taps) * case.group_in, c.columns)
+        self.column_tiles = ceil_div(case.depth, c.columns)
         self.channel_tiles = ceil_div(case.group_out, c.channels)
         self.tiles = self.column_tiles * self.channel_tiles * case.problem.groups
 
         row_vectors = c.columns // self.x_vector, c.channels // self.dy_vector
         self.copies = sum(row_vectors) * self.step_pixels // c.threads
         stage_bytes = self.step_pixels * (c.channels + c.columns + 2 * SPARE_ELEMENTS) * case.element_bytes
-        self.shared_bytes = c.stages * stage_bytes + 2 * self.step_pixels * (24 if case.wide_offsets else 16)
+        self.shared_bytes = c.stages * stage_bytes + 2 * self.step_pixels * place_bytes(case)
         registers = min(255, c.channels * c.columns // c.threads + 68 + 3 * max(0, self.copies - 4))
         self.resident = resident_blocks(case.device, c.threads, registers, self.shared_bytes)
         even = all(c.threads % vectors == 0 and vectors * self.step_pixels % c.threads == 0 for vectors in row_vectors)
@@ -57,7 +56,7 @@ def configs(case: Case, tiles: Iterable[tuple[int, int, int, int]]) -> Iterator[
     """`tiles` are the first four numbers of a Config."""
     for tile in tiles:
         channels, columns, _, _ = tile
-        if channels >= 2 * max(17, case.group_out) or columns >= 2 * max(17, prod(case.taps) * case.group_in):
+        if channels >= 2 * max(17, case.group_out) or columns >= 2 * max(17, case.depth):
             continue
         for stages in (3, 4):
             s = Shape(case, Config(*tile, stages))

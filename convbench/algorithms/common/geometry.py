@@ -29,7 +29,7 @@ def geometry(case: Case) -> Struct:
         batch=p.batch,
         groups=p.groups,
         group_out=case.group_out,
-        depth=prod(case.taps) * case.group_in,
+        depth=case.depth,
     )
 
 

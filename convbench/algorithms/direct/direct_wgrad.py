@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import product
-from math import prod
 from typing import NamedTuple
 
 from convbench.algorithms.common.gather import gather_parameters
@@ -28,7 +27,7 @@ class Config(NamedTuple):
 
 def tiles(case: Case, c: Config) -> int:
     runs = case.problem.groups * ceil_div(case.group_out, c.channels)
-    return ceil_div(runs * prod(case.taps) * case.group_in, c.lanes)
+    return ceil_div(runs * case.depth, c.lanes)
 
 
 def steps(case: Case, c: Config) -> int:
@@ -44,7 +43,7 @@ def configs(case: Case) -> Iterator[Config]:
 
 
 def plan(case: Case, c: Config) -> Plan:
-    depth, runs = prod(case.taps) * case.group_in, ceil_div(case.group_out, c.channels)
+    depth, runs = case.depth, ceil_div(case.group_out, c.channels)
     return portable_gradient_plan(
         SOURCE,
         case,

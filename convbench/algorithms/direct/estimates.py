@@ -47,7 +47,9 @@ def direct_us(case: Case, c: direct.Config, fit: Coefficients) -> float:
     return grid_us(case, direct.blocks(case, c), resident, busy, k.step_cycles * steps, k.memory_share, fit)
 
 
-def _cover_us(s: DepthwiseShape, products: float, rows_loaded: int, trips_to_memory: float, fit: Coefficients) -> float:
+def _cover_us(
+    s: DepthwiseShape, products: float, rows_loaded: int, trips_to_memory: float, memory_cost: float, fit: Coefficients
+) -> float:
     """From one thread's counts."""
     case, c, k = s.case, s.config, fit.depthwise
     loads, stores = rows_loaded * s.in_columns, c.rows * c.columns
@@ -55,27 +57,36 @@ def _cover_us(s: DepthwiseShape, products: float, rows_loaded: int, trips_to_mem
     staged = prod(case.taps) * c.lanes * c.vector / c.threads
     accesses = loads * (k.load_instructions + converted) + stores * (k.store_instructions + c.vector)
     instructions = products + accesses + k.weight_instructions * staged
+    if case.scatter:  # each weight is looked up, and each product asks whether the phase has its tap
+        instructions += k.scattered_weight_instructions * staged + k.phase_instructions * rows_loaded * (
+            case.phases > 1
+        )
+        trips_to_memory += k.trips_per_scattered_weight * staged
+        memory_cost *= 1 + k.memory_cost_of_wide_vectors * c.vector / s.resident
     instructions += k.epilogue_instructions_per_cycle * stores * c.vector * epilogue_cycles(case, fit)
     run_bytes = c.lanes * c.vector * case.element_bytes
     apart = min(1, c.columns * case.problem.out_channels * case.element_bytes / 128)  # tiles that share no line
     lines = (loads + stores) * ceil_div(run_bytes, 128) * max(1, 32 / c.lanes * apart) + prod(case.taps) * c.vector
     busy = ceil_div(c.threads, 32) * overlapped(instructions / k.instructions_per_cycle, lines * k.cycles_per_line)
     short_runs = 128 / run_bytes * (s.channel_tiles > 1)
-    memory_share = k.memory_share + k.memory_cost_of_short_runs * short_runs
+    memory_share = memory_cost * (k.memory_share + k.memory_cost_of_short_runs * short_runs)
     return grid_us(case, s.blocks, s.resident, busy, k.trip_cycles * trips_to_memory, memory_share, fit)
 
 
 def depthwise_us(case: Case, c: depthwise_cover.Config, fit: Coefficients) -> float:
     s = depthwise.Shape(case, c)
     trips = s.passes * ceil_div(s.in_rows, s.ahead)
-    return _cover_us(s, s.passes * s.products, s.passes * s.in_rows, trips, fit)
+    return _cover_us(s, s.passes * s.products, s.passes * s.in_rows, trips, 1, fit)
 
 
 def depthwise_strip_us(case: Case, c: depthwise_cover.Config, fit: Coefficients) -> float:
     s, k = depthwise_strip.Shape(case, c), fit.depthwise_strip
     steps = c.rows + (s.live - 1 if s.tiles[0] > 1 else 0)
     trips = steps / s.ahead * k.trips_per_step
-    return _cover_us(s, steps * (s.step_products + k.step_instructions), steps * s.step_rows, trips, fit)
+    products = steps * (s.step_products + k.step_instructions)
+    if case.scatter:
+        return _cover_us(s, k.scatter_cost * products, steps * s.step_rows, trips, k.scatter_memory_cost, fit)
+    return _cover_us(s, products, steps * s.step_rows, trips, 1, fit)
 
 
 def depthwise_banded_us(case: Case, c: depthwise_banded.Config, fit: Coefficients) -> float:
@@ -92,7 +103,10 @@ def grouped_us(case: Case, c: grouped.Config, fit: Coefficients) -> float:
     products = prod(case.taps) * s.tap_k_steps
     gather = k.gather_cycles * max(min(2, case.stride[2]), grouped.conflicts(c.width))
     busy = products * max(s.bundle_out / 2, gather + s.bundle_out / 4)
-    return packed_us(s.stream, busy, products * (k.alone_cycles_per_product + s.bundle_out / 2), fit)
+    time_us = packed_us(s.stream, busy, products * (k.alone_cycles_per_product + s.bundle_out / 2), fit)
+    if case.phases > 1:  # its stores are runs of one tile's channels, a stride apart
+        time_us += k.memory_cost_of_strided_runs * case.memory_us * 128 / (s.stream.channels * case.element_bytes)
+    return time_us
 
 
 def direct_wgrad_us(case: Case, c: direct_wgrad.Config, fit: Coefficients) -> float:
@@ -132,5 +146,9 @@ def narrow_wgrad_us(case: Case, c: narrow_wgrad.Config, fit: Coefficients) -> fl
     cycles = s.ring.steps * (per_sm * step + k.step_cycles)
     ends = k.first_cycles_per_byte * s.step_bytes + k.last_step_share * busy
     ends += k.store_cycles * per_sm * c.channels / 8 * case.taps[1] * case.taps[2]
-    streaming_us = overlapped(cycles / CYCLES_PER_US, case.memory_us * k.memory_share)
+    memory_share = k.memory_share + k.memory_cost_of_blocks * c.blocks
+    memory_share += k.memory_cost_of_short_runs * 64 / min(c.channels, case.problem.in_channels)
+    if case.problem.in_channels % 16:  # every other pixel starts in the middle of a sector
+        memory_share += k.memory_cost_of_partial_sectors * 32 / c.channels
+    streaming_us = overlapped(cycles / CYCLES_PER_US, case.memory_us * memory_share)
     return k.start_us + streaming_us + ends / CYCLES_PER_US + gradient_us(case, s.splits, fit)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from convbench.algorithms.common.gather import gather_parameters, gather_vector, group_tiles, tile_order
+from convbench.algorithms.common.gather import gather_parameters, gather_vector, group_tiles, place_bytes, tile_order
 from convbench.algorithms.common.geometry import portable_plan
 from convbench.algorithms.common.long_sum import segment_on_tensor_cores
 from convbench.plan.case import Case
@@ -41,7 +41,7 @@ class Config(NamedTuple):
 
     def shared_bytes(self, case: Case) -> int:
         buffers = self.stages * (self.pixels + self.channels) * (self.row_bytes + 16)
-        return buffers + self.pixels * (24 if case.wide_offsets else 16)
+        return buffers + self.pixels * place_bytes(case)
 
     def steps(self, case: Case) -> int:
         return ceil_div(case.problem.depth * case.element_bytes, self.row_bytes)

@@ -50,6 +50,8 @@ def _main_loop_cycles(s: Shape, per_sm: int, together: int, k: Coefficients) -> 
     )
     alone = own + k.tf32x3_step_cycles if gemm.tf32x3 else max(own, k.step_cycles)
     products = s.steps * max(own * c.warpgroups, alone / together)
+    if case.scatter and c.pixels_on_m:  # the weights are the operand on N, which wgmma then reads transposed
+        products *= k.transposed_weights_cost
 
     # The port from the L2 into this SM.
     x_bytes, w_bytes = s.block_loads * s.x_bytes, s.steps * s.w_bytes / (s.rounds if s.resident else 1)
@@ -92,13 +94,20 @@ def tma_us(original: Case, c: Config, fit: Coefficients) -> float:
     per_sm, together = ceil_div(s.tiles * c.split_k, sms), min(c.blocks, ceil_div(s.grid * c.split_k, sms))
     output_bytes = s.positions * c.channels * case.element_bytes
 
-    partial_lines = s.channel_tiles > 1 and c.channels * case.element_bytes % 128 > 0
     memory_share = k.dealt_memory_share if c.rounds else k.memory_share
-    memory_share += k.memory_cost_of_large_tiles * output_bytes / 65536 + k.memory_cost_of_partial_lines * partial_lines
+    memory_share += k.memory_cost_of_large_tiles * output_bytes / 65536
+    if s.channel_tiles > 1:  # blocks then write parts of one line, or even of one sector
+        run_bytes = c.channels * case.element_bytes
+        memory_share += k.memory_cost_of_partial_lines * (run_bytes % 128 > 0)
+        memory_share += k.memory_cost_of_partial_sectors * (run_bytes % 32 > 0)
     memory_us = case.memory_us * memory_share
     busy_us = overlapped(_sm_cycles(s, per_sm, together, fit) / CYCLES_PER_US, memory_us, k.memory_overlap)
     if s.gemm.groups > 1 and s.gemm.group_in * case.element_bytes % 64:  # groups straddle 64-byte lines
         busy_us *= k.straddling_cost
+    if s.gemm.uneven and s.shifted > 1:  # a phase with few taps loads the halo of the one with the most
+        busy_us *= k.uneven_halo_cost
+    if case.scatter and c.blocks > 1:
+        busy_us *= k.short_ring_cost
 
     ends = k.first_cycles_per_byte * (s.x_bytes + s.w_bytes) + k.last_cycles_per_byte * output_bytes / c.split_k
     crowded = together * 2 * s.shared_bytes > case.device.shared_bytes  # the next kernel cannot start early

@@ -78,7 +78,7 @@ class Shape:
     def __init__(self, case: Case, c: Config) -> None:
         self.box, self.panel = Box(c.width, 1, c.height), panel_channels(c.channels)
         self.patch = RawPatch(case, c.width, c.height, case.taps[2] * case.group_in)
-        self.depth = prod(case.taps) * case.group_in
+        self.depth = case.depth
         self.depth_tiles = ceil_div(_filled_depth(case), 64 * c.warpgroups * c.m_repeats)
         self.channel_tiles = ceil_div(case.problem.out_channels, c.channels)
         self.tiles, self.threads = self.depth_tiles * self.channel_tiles, threads_of(c.warpgroups)

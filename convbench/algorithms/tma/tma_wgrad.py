@@ -1,7 +1,5 @@
 """The weight gradient fed by tensor maps: see kernels/tma/tma_wgrad.cu."""
 
-from math import prod
-
 from convbench.algorithms.common.gradient import Gradient
 from convbench.algorithms.hopper.pixel_steps import pixel_map
 from convbench.algorithms.tma.wgrad_shape import PRODUCT_ROWS, Config, Shape, product_of
@@ -30,7 +28,7 @@ def _filter(s: Shape) -> Struct:
         taps_high=case.taps[1],
         dilation=case.dilation,
         tap_pitch=product.tap_pitch,
-        depth=prod(case.taps) * case.group_in,
+        depth=case.depth,
         group_in=case.group_in,
         bundle_in=product.bundle_in,
         bundle_out=product.bundle_out,

@@ -30,6 +30,8 @@ def shape_us(s: Shape, fit: Coefficients) -> float:
     # A step: its products, the port from the L2, the L2 itself, and a trip to memory that the ring is too short for.
     own = c.box.pixels // K_STEP_PIXELS * max(s.n / 2, k.operand_cycles + s.n / 4)
     products = max(own * s.warpgroups, (own + k.step_cycles) / together)
+    if together < c.blocks:  # some SMs then get two blocks, while others still run the previous kernel
+        products *= k.doubling_cost
     x_rows = s.boxes / s.box_tiles * s.x_box.pixels
     port = k.dy_row_cycles * c.down * c.box.pixels + k.x_row_cycles * x_rows
     step_bytes = s.dy_bytes + 2 * c.panel * x_rows
@@ -43,9 +45,13 @@ def shape_us(s: Shape, fit: Coefficients) -> float:
     stored = sums / c.split_k / s.product.bundle_groups * (4 if c.splits > 1 else 2)
     ends = k.first_cycles_per_byte * step_bytes + k.store_cycles_per_byte * stored + k.sum_cycles * s.n / c.split_k
     ends += (k.cluster_cycles + k.reduce_cycles_per_sum * sums * (c.split_k - 1) / c.split_k) * (c.split_k > 1)
+    ends += (
+        k.diagonal_cycles * s.n * s.warpgroups / c.split_k * (s.product.bundle_groups > 1)
+    )  # it is picked out singly
     # Several blocks that read parts of one line fetch it from memory more than once.
     partial_lines = s.box_tiles > 1 and c.multicast == 1 and (s.product.x.length % 64 or c.panel * s.tile_boxes % 64)
-    memory_us = case.memory_us * (k.memory_share + k.memory_cost_of_partial_lines * bool(partial_lines))
+    memory_share = k.memory_share if c.blocks == 1 else k.roomy_memory_share  # the next kernel's loads start early
+    memory_us = case.memory_us * (memory_share + k.memory_cost_of_partial_lines * bool(partial_lines))
     streaming_us = overlapped(per_sm * s.ring.steps * step / CYCLES_PER_US, memory_us, k.memory_overlap)
     crowded = together * 2 * s.shared_bytes > case.device.shared_bytes  # the next kernel cannot start early
     start_us = (
