@@ -9,7 +9,6 @@ Each races a choice against the best, in one process under the sweep's timer, an
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 from statistics import geometric_mean
@@ -36,9 +35,7 @@ Contest = tuple[Case, Sequence[Candidate], Sequence[Candidate]]  # those chosen,
 
 
 def builds(case: Case, candidate: Candidate) -> bool:
-    with suppress(compiler.SpillError):
-        return all(compiler.build(launch.binary) for launch in candidate.plan(case).launches)
-    return False
+    return compiler.builds(candidate.plan(case))
 
 
 def choice(case: Case, table: Table | None) -> Candidate:

@@ -58,6 +58,17 @@ class Candidate(NamedTuple):
     def plan(self, case: Case) -> Plan:
         return KERNELS[self.kernel].plan(plain_form(case), self.config)
 
+    def resized(self, case: Case) -> "Candidate | None":
+        """For a candidate of the same layer at another batch or size: the nearest that this case can plan, if any."""
+        resized = KERNELS[self.kernel].resized
+        if resized is None:
+            return self if offers(case, self) else None
+        try:
+            config = resized(plain_form(case), self.config)
+        except Refusal:
+            return None
+        return None if config is None else Candidate(self.kernel, config)
+
 
 def candidates(case: Case, algorithm: str) -> list[Candidate]:
     """An algorithm's candidates. If it has none, the Refusal gives the reason of its most general kernel."""

@@ -7,7 +7,7 @@ from cuda.bindings import nvrtc
 
 from convbench.cache import CacheEntry, digest
 from convbench.errors import ConvbenchError
-from convbench.plan.launch import Binary
+from convbench.plan.launch import Binary, Plan
 from convbench.plan.sources import GIVEN_HEADER, KERNEL_FOLDER, sources_of
 
 PACKAGE = KERNEL_FOLDER.parent
@@ -89,3 +89,11 @@ def build(binary: Binary) -> bytes:
     if not stored.startswith(b"\x7fELF"):
         raise SpillError(f"spills or is serialised under NVRTC {nvrtc_version()}: {stored.decode()}")
     return stored
+
+
+def builds(plan: Plan) -> bool:
+    """Builds its binaries, and says whether none of them spills."""
+    try:
+        return all(build(launch.binary) is not None for launch in plan.launches)
+    except SpillError:
+        return False

@@ -1,6 +1,7 @@
 """The one path of every convolution call: from its arrays and options to a prepared call, which then runs."""
 
 import os
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from convbench.library.call import CALLS_KEPT, Call, first_that_builds
 from convbench.library.selector import choices
 from convbench.library.views import View
 from convbench.plan.case import Case
+from convbench.plan.launch import Plan
 from convbench.plan.layout import Placement
 
 if TYPE_CHECKING:
@@ -64,7 +66,16 @@ def _request(arrays: Arrays, signatures: Signatures, options: tuple[Any, ...]) -
     return request_of(arrays.views(signatures), Options(*options), tf32_allowed=not tf32_overridden())
 
 
-def new_call(arrays: Arrays, signatures: Signatures, options: tuple[Any, ...]) -> Call:
+def _selected_plans(case: Case) -> Iterable[Plan]:
+    return (plan for _, plan in choices(case))
+
+
+def new_call(
+    arrays: Arrays,
+    signatures: Signatures,
+    options: tuple[Any, ...],
+    plans_for: Callable[[Case], Iterable[Plan]] = _selected_plans,
+) -> Call:
     """One that autograd does not see, and that no other caller shares."""
     problem, extras, inputs, results, out_names = _request(arrays, signatures, options)
     operands, first = inputs | results, next(iter(inputs.values()))
@@ -72,7 +83,7 @@ def new_call(arrays: Arrays, signatures: Signatures, options: tuple[Any, ...]) -
     if first.shape[0]:
         layout = {role: at for role, view in operands.items() if (at := _placement(problem.direction, role, view))}
         copies = {role: view.shape for role, view in operands.items() if role not in layout}
-        plans = (plan for _, plan in choices(Case(problem, describe(first.ordinal), layout, extras=extras)))
+        plans = plans_for(Case(problem, describe(first.ordinal), layout, extras=extras))
         launcher = first_that_builds(plans, first.ordinal, operands)
     call = Call(arrays, [*inputs], results, launcher, copies)
     if out_names and not arrays.outputs_are_new:

@@ -38,6 +38,9 @@ class Kernel(Generic[Config]):
     configs: Callable[[Case], Iterable[Config]]
     estimate_us: Callable[[Case, Config, Coefficients], float]  # only orders them
     plan: Callable[[Case, Config], Plan]
+    # Takes a config of the same layer at another batch or size, and gives it with the same tiles for this case, if they
+    # serve. It is much quicker than `configs`. A kernel whose list does not depend on the size needs none.
+    resized: Callable[[Case, Config], Config | None] | None = None
     supports: Mapping[str, Collection[Any]] = field(default_factory=dict)  # the values that it takes, by problem field
     needs_hopper: bool = False
     former_names: Mapping[str, str] = field(default_factory=dict)  # of parameters in stored files, each with today's

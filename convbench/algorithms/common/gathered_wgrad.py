@@ -68,6 +68,12 @@ def configs(case: Case, tiles: Iterable[tuple[int, int, int, int]]) -> Iterator[
                 yield from (Config(*tile, stages, splits) for splits in split_counts(s.steps, s.step_pixels, *wanted))
 
 
+def resized(case: Case, c: Config) -> Config | None:
+    s = Shape(case, c)
+    [splits] = split_counts(s.steps, s.step_pixels, c.splits)
+    return c._replace(splits=splits) if s.fits else None
+
+
 def plan(source: str, case: Case, c: Config) -> Plan:
     s = Shape(case, c)
     order = WgradOrder(

@@ -12,6 +12,7 @@ from convbench.plan.sizes import ceil_div
 SOURCE = "direct/depthwise.cu"
 MAX_UNROLLED_TAPS = 25
 MAX_UNROLLED_PRODUCTS = 1100  # more would overflow the instruction cache
+MAX_REGISTERS = 232
 LOAD_REGISTERS = 48  # held for input rows on their way
 
 
@@ -45,8 +46,12 @@ def configs(case: Case) -> Iterator[Config]:
         for rows, columns, threads in product(all_rows, all_columns, (128, 256)):
             if rows * columns * vector <= 64:
                 shape = Shape(case, Config(vector, rows, columns, across, threads // across * across))
-                if shape.products <= MAX_UNROLLED_PRODUCTS and shape.fits(232):
+                if shape.products <= MAX_UNROLLED_PRODUCTS and shape.fits(MAX_REGISTERS):
                     yield shape.config
+
+
+def resized(case: Case, c: Config) -> Config | None:
+    return c if any(configs(case)) and c.vector in vectors(case) and Shape(case, c).fits(MAX_REGISTERS) else None
 
 
 def plan(case: Case, c: Config) -> Plan:

@@ -63,6 +63,10 @@ def configs(case: Case) -> Iterator[Config]:
                     yield config
 
 
+def resized(case: Case, c: Config) -> Config | None:
+    return c if any(configs(case)) and stream_of(case, c).fits else None
+
+
 def plan(case: Case, c: Config) -> Plan:
     stream, patch, threads = stream_of(case, c), _patch(case, c), 128 * (WARPGROUPS + 1)
     binary = stream.binary(

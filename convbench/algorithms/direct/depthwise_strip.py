@@ -12,6 +12,7 @@ from convbench.plan.sizes import ceil_div
 
 SOURCE = "direct/depthwise_strip.cu"
 THREADS = 128
+MAX_REGISTERS = 240
 LOAD_REGISTERS = 30  # held for input rows on their way
 
 
@@ -40,8 +41,12 @@ def configs(case: Case) -> Iterator[Config]:
         across = lanes(case, vector)
         for rows, columns in product(all_rows, all_columns):
             shape = Shape(case, Config(vector, rows, columns, across, THREADS // across * across))
-            if shape.fits(240):
+            if shape.fits(MAX_REGISTERS):
                 yield shape.config
+
+
+def resized(case: Case, c: Config) -> Config | None:
+    return c if any(configs(case)) and c.vector in vectors(case) and Shape(case, c).fits(MAX_REGISTERS) else None
 
 
 def plan(case: Case, c: Config) -> Plan:

@@ -66,6 +66,12 @@ def configs(case: Case) -> Iterator[Config]:
                 yield from (c._replace(splits=n) for n in split_counts(ceil_div(s.steps, c.walkers), columns, *wanted))
 
 
+def resized(case: Case, c: Config) -> Config | None:
+    s = Shape(case, c)
+    [splits] = split_counts(ceil_div(s.steps, c.walkers), c.columns, c.splits)
+    return c._replace(splits=splits) if any(configs(case)) and c.vector in vectors(case) and s.fits else None
+
+
 def plan(case: Case, c: Config) -> Plan:
     s = Shape(case, c)
     strips = Strips(

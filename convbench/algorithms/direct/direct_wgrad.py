@@ -42,6 +42,11 @@ def configs(case: Case) -> Iterator[Config]:
             yield from (c._replace(splits=n) for n in split_counts(steps(case, c), UNROLLED_PIXELS, 1, filling))
 
 
+def resized(case: Case, c: Config) -> Config | None:
+    [splits] = split_counts(steps(case, c), UNROLLED_PIXELS, c.splits)
+    return c._replace(splits=splits)
+
+
 def plan(case: Case, c: Config) -> Plan:
     depth, runs = case.depth, ceil_div(case.group_out, c.channels)
     return portable_gradient_plan(

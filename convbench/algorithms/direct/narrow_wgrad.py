@@ -83,6 +83,10 @@ def configs(case: Case) -> Iterator[Config]:
             yield config
 
 
+def resized(case: Case, c: Config) -> Config | None:
+    return c if any(configs(case)) and Shape(case, c).fits else None
+
+
 def plan(case: Case, c: Config) -> Plan:
     s = Shape(case, c)
     gradient = Gradient(case, s.splits)

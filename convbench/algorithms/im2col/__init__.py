@@ -21,6 +21,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         source=im2col_wgrad.SOURCE,
         config=gathered_wgrad.Config,
         configs=im2col_wgrad.configs,
+        resized=gathered_wgrad.resized,
         estimate_us=estimates.im2col_wgrad_us,
         plan=im2col_wgrad.plan,
         supports={**WGRAD, "dtype": ("f16", "bf16", "tf32")},

@@ -21,6 +21,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         source=tiling2d_wgrad.SOURCE,
         config=gathered_wgrad.Config,
         configs=tiling2d_wgrad.configs,
+        resized=gathered_wgrad.resized,
         estimate_us=estimates.tiling2d_wgrad_us,
         plan=tiling2d_wgrad.plan,
         supports={**WGRAD, "dtype": ("f32",)},

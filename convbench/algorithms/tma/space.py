@@ -13,7 +13,7 @@ from convbench.algorithms.hopper.pipeline import MAX_CLUSTER
 from convbench.algorithms.hopper.tiles import even_channel_tile, even_extents
 from convbench.algorithms.tma.estimates import rough_cycles
 from convbench.algorithms.tma.gemm import Fetch, Gemm, Patch, gemm_of
-from convbench.algorithms.tma.shape import Config, Shape, cluster_sms, listed_shapes
+from convbench.algorithms.tma.shape import Config, Shape, cluster_sms, listed_shapes, shape_of
 from convbench.plan.case import Case
 from convbench.plan.launch import MAX_BOX
 from convbench.plan.sizes import ceil_div, evened, round_up
@@ -195,3 +195,9 @@ def configs(case: Case) -> Iterator[Config]:
         kept += bool(variants)
         if kept == enough and case.skips_slow:
             return
+
+
+def resized(case: Case, c: Config) -> Config | None:
+    s = shape_of(case, c)
+    halo_is_used = bool(c.fetch & Fetch.HALO) == (s.shifted > 1)  # an axis may fold away at one size only
+    return c if halo_is_used and c.split_k <= s.gemm.most_splits(s.patch) else None

@@ -76,6 +76,10 @@ def configs(case: Case) -> Iterator[Config]:
                 break
 
 
+def resized(case: Case, c: Config) -> Config | None:
+    return c if any(configs(case)) and Shape(case, c).fits else None
+
+
 def plan(case: Case, c: Config) -> Plan:
     s, inputs = Shape(case, c), inputs_of(case)
     packing = {"SHIFT": s.filter.shift, "ROW_CHUNKS": s.filter.row_chunks}

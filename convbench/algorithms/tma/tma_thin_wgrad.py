@@ -112,6 +112,10 @@ def configs(plain: Case) -> Iterator[Config]:
                 yield config
 
 
+def resized(case: Case, c: Config) -> Config | None:
+    return c if any(configs(case)) and Shape(thin_form(case), c).fits else None
+
+
 def plan(plain: Case, c: Config) -> Plan:
     case = thin_form(plain)
     s, inputs = Shape(case, c), inputs_of(case)

@@ -111,3 +111,13 @@ def configs(case: Case) -> Iterator[Config]:
     if case.skips_slow:
         tiles = nsmallest(TILES_KEPT, tiles, key=lambda shapes: min(shape_us(shape, fit) for shape in shapes))
     return (shape.config for shapes in tiles for shape in shapes)
+
+
+def resized(case: Case, c: Config) -> Config | None:
+    product = product_of(case)
+    steps = Shape(product, c).count // c.split_k
+    if not steps or (c.panel, c.panels, c.shifts) not in _products(product):  # an axis may fold away at one size only
+        return None
+    [splits] = split_counts(steps, c.box.pixels, c.splits)
+    c = c._replace(splits=splits)
+    return c if Shape(product, c).fits else None
