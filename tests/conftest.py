@@ -8,7 +8,7 @@ import pytest
 from convbench.cuda.driver import describe
 from convbench.errors import NoGpuError
 
-pytest.register_assert_rewrite("array_kits", "library_cases", "torch_cases")
+pytest.register_assert_rewrite("array_kits", "compile_cases", "library_cases", "torch_cases")
 pytest_plugins = ["stand_in_launcher"]
 
 

@@ -34,7 +34,7 @@ class OperatorArrays(TorchArrays):
     watches_tracers = False
 
 
-_ARRAYS = OperatorArrays()
+OPERATOR_ARRAYS = OperatorArrays()
 
 
 def _register(
@@ -79,8 +79,8 @@ def _first_tracked(tensors: Tensors) -> str | None:
 
 def _convolve(tensors: Tensors, options: Options) -> Any:
     given = tuple(tensors.values())
-    addresses, signatures = _ARRAYS.read(tuple(tensors), given)
-    return prepared_call(_ARRAYS, signatures, options).run(given, addresses)
+    addresses, signatures = OPERATOR_ARRAYS.read(tuple(tensors), given)
+    return prepared_call(OPERATOR_ARRAYS, signatures, options).run(given, addresses)
 
 
 def _convolve_recorded(tensors: Tensors, options: Options) -> Any:
@@ -101,7 +101,7 @@ def _fake_out_extent(axis: int, extent: Any, taps: Any, options: Options) -> Any
     return (extent + padding - reach) // stride + 1
 
 
-def _fake_convolve(tensors: Tensors, options: Options) -> Any:
+def fake_convolve(tensors: Tensors, options: Options) -> Any:
     """The extents may be symbols, which a `Problem` cannot hold. The call itself checks the arguments."""
     x, w, dy = (tensors.get(role) for role in ("x", "w", "dy"))
     groups, transposed = options.groups, options.transposed
@@ -128,7 +128,7 @@ def _register_convolution(schema: str, **fixed: Any) -> Any:
         named.setdefault("padding_end", None)
         return Options(**named, **fixed)
 
-    return _register(schema, options_of, _convolve, _fake_convolve, _convolve_recorded)
+    return _register(schema, options_of, _convolve, fake_convolve, _convolve_recorded)
 
 
 _CONV = _register_convolution(f"conv_channels_last({FORWARD}, {LAYER}, {EPILOGUE}) -> Tensor")
@@ -189,8 +189,8 @@ def convolution(tensors: Tensors, options: Options) -> Any:
 
 def _multiply(tensors: Tensors, _: None) -> Any:
     given = tuple(tensors.values())
-    addresses, signatures = _ARRAYS.read(INPUTS, given)
-    return prepared_product(_ARRAYS, signatures).run(given, addresses)
+    addresses, signatures = OPERATOR_ARRAYS.read(INPUTS, given)
+    return prepared_product(OPERATOR_ARRAYS, signatures).run(given, addresses)
 
 
 def _fake_multiply(tensors: Tensors, _: None) -> Any:

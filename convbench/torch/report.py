@@ -1,5 +1,6 @@
 """What `accelerate` found and did."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from io import StringIO
 from typing import NamedTuple
@@ -8,6 +9,14 @@ from rich import console, table, text
 
 from convbench.formats.importers.imported import Imported, Skipped
 from convbench.problem import Problem
+
+
+def table_lines(columns: Sequence[str | table.Column], rows: Iterable[Sequence[str]]) -> list[str]:
+    grid = table.Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        grid.add_row(*map(text.Text, row))
+    console.Console(file=(page := StringIO()), width=240, color_system=None, force_jupyter=False).print(grid)
+    return [line.rstrip() for line in page.getvalue().splitlines()]
 
 
 class Times(NamedTuple):
@@ -54,13 +63,16 @@ class Report:
 
     def __str__(self) -> str:
         figures = (table.Column(title, justify="right") for title in ("calls", "PyTorch us", "convbench us"))
-        grid = table.Table("layer", *figures, "switched", box=None, pad_edge=False)
+        rows = []
         for layer in self.layers:
             times = (f"{each.device_us:.1f}" if each else "" for each in (layer.pytorch, layer.convbench))
             verdict = "yes" if layer.switched else f"no: {layer.reason}"
-            grid.add_row(text.Text(layer.problem.name), str(layer.problem.count), *times, verdict)
-        console.Console(file=(page := StringIO()), width=200, color_system=None, force_jupyter=False).print(grid)
+            rows.append((layer.problem.name, str(layer.problem.count), *times, verdict))
         switched = sum(layer.switched for layer in self.layers)
         total = f"switched {switched} of {len(self.layers)}, to save {self.saving_us:.1f} us of GPU time a forward pass"
-        lines = [*map(str.rstrip, page.getvalue().splitlines()), *Imported([], self.skipped).skipped_lines(), total]
+        lines = [
+            *table_lines(("layer", *figures, "switched"), rows),
+            *Imported([], self.skipped).skipped_lines(),
+            total,
+        ]
         return "\n".join(lines)

@@ -43,13 +43,14 @@ def tf32_allowed() -> bool:
     return _tf32_flags() and not tf32_overridden()
 
 
-def uses_tf32(dtype: Any, in_channels: int, groups: int, transposed: bool = False) -> bool:
-    """Whether a convolution may use tf32 products now.
+def heeds_tf32(in_channels: int, groups: int, transposed: bool) -> bool:
+    """PyTorch's own depthwise kernels never use tf32 products. They take no transposed layer."""
+    return not (1 < groups == in_channels and not transposed)
 
-    PyTorch's own depthwise kernels never do. They take no transposed layer.
-    """
-    own_kernel = 1 < groups == in_channels and not transposed
-    return dtype is torch.float32 and not own_kernel and tf32_allowed()
+
+def uses_tf32(dtype: Any, in_channels: int, groups: int, transposed: bool = False) -> bool:
+    """Whether a convolution may use tf32 products now."""
+    return dtype is torch.float32 and heeds_tf32(in_channels, groups, transposed) and tf32_allowed()
 
 
 def settings(layer: Any, x: Any) -> Signature:

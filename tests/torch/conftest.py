@@ -1,4 +1,4 @@
-"""Fixtures for the tests of `accelerate`."""
+"""Fixtures for the tests of `accelerate` and of the compile backend."""
 
 from types import SimpleNamespace
 
@@ -9,6 +9,7 @@ from convbench.bench.workers.pool import LocalPool
 from convbench.bench.workers.supervisor import Supervisor
 from convbench.cuda import compiler
 from convbench.device import H100
+from convbench.library import tables
 from convbench.library.call import Call
 
 
@@ -25,7 +26,8 @@ def bench(monkeypatch, tmp_path, torch_kit):
     """Stands in for the GPU. `times` is what each race gives, and `sweeps` counts the pools."""
     from torch_cases import WIN, torch  # here, so that this file loads without PyTorch
 
-    from convbench.torch.eager import timing, tuning
+    from convbench.torch import tuning
+    from convbench.torch.eager import timing
 
     state = SimpleNamespace(times=WIN, sweeps=0, races=0)
 
@@ -44,3 +46,14 @@ def bench(monkeypatch, tmp_path, torch_kit):
     monkeypatch.setattr(timing, "race", race)
     yield state
     torch.compiler.reset()
+
+
+@pytest.fixture
+def fresh_backend(monkeypatch):
+    """It remembers no graph or choice, and takes every layer that it can: a test's are too small to be worth it."""
+    from torch_cases import torch
+
+    monkeypatch.setattr("convbench.library.prospects.LEAST_SPEEDUP", 0)
+    monkeypatch.setattr("convbench.library.prospects.MAX_ESTIMATE_RATIO", float("inf"))
+    for forget in (torch.compiler.reset, *tables.on_change):
+        forget()

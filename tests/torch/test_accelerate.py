@@ -20,8 +20,13 @@ from convbench.problem import SHAPE_FIELDS
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
-from convbench.torch import accelerate, problems, restore  # noqa: E402
-from convbench.torch.eager import switch, tuning  # noqa: E402
+from convbench.torch import (  # noqa: E402
+    accelerate,
+    problems,
+    restore,
+    tuning,
+)
+from convbench.torch.eager import switch  # noqa: E402
 from convbench.torch.report import Times  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:.*torch.jit")

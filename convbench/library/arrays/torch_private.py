@@ -110,3 +110,79 @@ def class_conv_forward(layer: Any) -> Any:
 def explicit_padding(layer: Any) -> list[int]:
     """What a convolution layer gives to `torch.nn.functional.pad`, unless it pads with zeros."""
     return layer._reversed_padding_repeated_twice
+
+
+# ---- The compiler. Inductor takes seconds to import, so each function imports what it needs.
+
+LAST_PASS = "post_grad_custom_post_pass"  # the option of Inductor's that holds it
+FOREACH_MULTIPLY = torch.ops.aten._foreach_mul.Scalar
+
+
+def is_operator(target: Any) -> bool:
+    """Whether a node's target is one such as `aten.add.Tensor`."""
+    return isinstance(target, torch._ops.OpOverload)
+
+
+def is_view(target: Any) -> bool:
+    return is_operator(target) and target.is_view
+
+
+def is_dense(fake: Any) -> bool:
+    """Whether its elements surely fill their memory, in some order of its axes."""
+    return torch._prims_common.is_non_overlapping_and_dense_or_false(fake)
+
+
+def size_hint(size: Any) -> int | None:
+    """The value that a symbol has in the call that is being compiled. None if it depends on a tensor's contents."""
+    return size if isinstance(size, int) else size.node.hint
+
+
+def inductor_backend(mode: str | None, options: Mapping[str, Any] | None) -> Any:
+    """What `torch.compile` calls by default. It has checked the options, and has them in its `config`."""
+    return torch._TorchCompileInductorWrapper(mode, options, None)
+
+
+def graph_pass_type() -> Any:
+    """A pass of this class can be a part of the key of Inductor's cache."""
+    from torch._inductor.custom_graph_pass import CustomGraphPass
+
+    return CustomGraphPass
+
+
+def hidden_output_indices(output: Any) -> set[int]:
+    """Of a graph's output node: the results that the program does not see, such as the tensors that are saved."""
+    visible = output.meta.get("user_visible_output_idxs")
+    return set() if visible is None else set(range(len(output.args[0]))) - set(visible)
+
+
+def traced_as_by_inductor(function: Callable[[Any], Any]) -> Any:
+    """The graph of a function of one tensor, in the operators that Inductor's passes see."""
+    from torch._inductor.decomposition import select_decomp_table
+    from torch._subclasses.fake_tensor import unset_fake_temporarily
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with unset_fake_temporarily(), torch._guards.tracing(None):
+        return make_fx(lambda x: function(x), select_decomp_table())(
+            torch.zeros(2, dtype=torch.float32, device="cpu")
+        ).graph
+
+
+def inductor_lowering(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As a node's target it is called on Inductor's own tensors, and the node's fake value is taken on trust."""
+    function._inductor_lowering_function = True  # type: ignore[attr-defined]
+    return function
+
+
+def lowered_permute(x: Any, axes: Sequence[int]) -> Any:
+    from torch._inductor.lowering import lowerings
+
+    return lowerings[torch.ops.aten.permute.default](x, axes)
+
+
+def lowered_in_stride_order(x: Any, order: Sequence[int]) -> Any:
+    """`order` ranks the axes' strides, from 0. What is yet to be computed takes that order, for all readers."""
+    from torch._inductor import ir
+
+    if not isinstance(x.data, ir.BaseView):
+        x.realize()
+    return ir.ExternKernel.require_stride_order(x, order)

@@ -16,10 +16,10 @@ from convbench.torch.eager import timing
 from convbench.torch.eager.route import Route, Tuning
 from convbench.torch.eager.switch import Switch, customisation, routes_of, set_routes
 from convbench.torch.eager.tensors import ARRAYS
-from convbench.torch.eager.tuning import tune
 from convbench.torch.recording import Convolution, LayerCall, record
 from convbench.torch.report import Layer, Report
 from convbench.torch.settings import LAYERS, TensorSpec
+from convbench.torch.tuning import tune
 
 MIN_SPEEDUP = 1.03  # a smaller gain is within the noise of the timing
 # Of the largest output. Both sides round, PyTorch twice where it adds a bias, and cuDNN may use Winograd or FFT.

@@ -26,7 +26,8 @@ from convbench.library.arrays.torch_private import (
     transform_is_active,
 )
 from convbench.plan.sizes import CHUNK_BYTES
-from convbench.torch.eager import operator, tuning
+from convbench.torch import tuning
+from convbench.torch.eager import operator
 from convbench.torch.eager.route import Route
 from convbench.torch.settings import Signature, is_pytorchs_own, settings, signature
 

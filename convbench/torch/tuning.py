@@ -49,8 +49,17 @@ def adopt(tuning: Tuning, torch_device: Any) -> bool:
     return tuning.gpu == device.name
 
 
-def tune(problems: Sequence[Problem], ordinal: int, retune: bool, progress: Progress) -> dict[Problem, Tuning]:
-    """The entry that the library goes by from now on, for each problem that has a valid candidate."""
+def tune(
+    problems: Sequence[Problem],
+    ordinal: int,
+    retune: bool = False,
+    progress: Progress = lambda *_: None,
+    borrows: bool = True,
+) -> dict[Problem, Tuning]:
+    """The entry that the library goes by from now on, for each problem that has a valid candidate.
+
+    With `borrows`, an entry will do that the shipped table has from another Hopper GPU.
+    """
     device = describe(ordinal)
     path, stored = cache_folder() / "tables" / f"{kernel_hash()}.json", Table({})
     with suppress(InputError):  # as anywhere in the cache, what cannot be read is a miss
@@ -59,7 +68,7 @@ def tune(problems: Sequence[Problem], ordinal: int, retune: bool, progress: Prog
     in_use: dict[Problem, Table] = {}
     new: dict[Problem, Table] = {}
     for problem in () if retune else problems:
-        if table := _exact(problem, device):
+        if (table := _exact(problem, device)) and (borrows or device.name in table.devices):
             in_use[problem] = table
         elif table := _exact(problem, device, stored):
             new[problem] = table

@@ -1,0 +1,99 @@
+"""The one operator that a compiled graph calls. It chooses its kernel when it runs, so a graph may serve any size.
+
+All that it needs is in its arguments, since a graph may come from Inductor's cache with no pass having run.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+
+from convbench.library import tables
+from convbench.library.arguments import Options, hashable
+from convbench.library.arrays.base import Signatures
+from convbench.library.call import CALLS_KEPT
+from convbench.library.conv import new_call
+from convbench.library.repertoire import Choice, repertoire_of
+from convbench.library.torch_operators import OPERATOR_ARRAYS, fake_convolve
+from convbench.plan.case import Case
+from convbench.plan.launch import Plan
+from convbench.torch.compile.fallback import by_pytorch
+from convbench.torch.settings import tf32_allowed
+
+
+class Layer(NamedTuple):
+    """What the operator is told of a call, as JSON."""
+
+    roles: tuple[str, ...]  # of its tensors
+    options: Options  # less the extents that no tensor shows. `tf32` says whether the layer heeds the flags
+    varies: bool  # whether its sizes do
+
+    @property
+    def text(self) -> str:
+        defaults = Options._field_defaults
+        named = self.options._asdict().items()
+        options = {name: given for name, given in named if name not in defaults or given != defaults[name]}
+        return json.dumps([self.roles, options, self.varies])
+
+    def options_with(self, extents: Sequence[Any], tf32: bool = False) -> Options:
+        missing = {"dgrad": "size", "wgrad": "kernel"}.get(self.options.direction)
+        return self.options._replace(tf32=tf32, **{missing: tuple(extents)} if missing else {})
+
+
+@lru_cache(maxsize=CALLS_KEPT)
+def _layer(text: str) -> Layer:
+    roles, options, varies = json.loads(text)
+    return Layer(tuple(roles), Options(**{name: hashable(name, given) for name, given in options.items()}), varies)
+
+
+def choice_for(case: Case, varies: bool) -> Choice | None:
+    """Its binaries are built."""
+    repertoire = repertoire_of(case)
+    return repertoire.thrifty(case) if varies else repertoire.best(case)
+
+
+class _NoKernelError(Exception):
+    pass
+
+
+@lru_cache(maxsize=CALLS_KEPT)
+def _prepared(signatures: Signatures, text: str, extents: tuple[int, ...], cudnn_tf32: bool) -> Callable[..., Any]:
+    layer = _layer(text)
+
+    def plans_for(case: Case) -> list[Plan]:
+        if choice := choice_for(case, layer.varies):
+            return [choice.plan]
+        raise _NoKernelError
+
+    options = layer.options_with(extents, cudnn_tf32 and layer.options.tf32)
+    try:
+        return new_call(OPERATOR_ARRAYS, signatures, options, plans_for).run
+    except _NoKernelError:
+        return lambda given, _: by_pytorch(dict(zip(layer.roles, given, strict=True)), options)
+
+
+tables.on_change.append(_prepared.cache_clear)
+
+
+def _convolve(tensors: list[Any], layer: str, extents: list[int]) -> Any:
+    given = tuple(tensors)
+    addresses, signatures = OPERATOR_ARRAYS.read(_layer(layer).roles, given)
+    tf32 = given[0].dtype is torch.float32 and tf32_allowed()  # as in PyTorch, the flags count when the graph runs
+    return _prepared(signatures, layer, tuple(extents), tf32)(given, addresses)
+
+
+def _fake(tensors: list[Any], text: str, extents: list[Any]) -> Any:
+    layer = _layer(text)
+    return fake_convolve(dict(zip(layer.roles, tensors, strict=True)), layer.options_with(extents))
+
+
+_LIBRARY = torch.library.Library("convbench", "FRAGMENT")
+# Its tensors have the library's shapes. It takes them with any strides, and gives a dense result.
+_NAME = _LIBRARY.define(
+    "compiled(Tensor[] tensors, str layer, SymInt[] extents) -> Tensor", tags=torch.Tag.flexible_layout
+)
+_LIBRARY.impl(_NAME, _convolve, "CompositeExplicitAutograd")
+torch.library.register_fake(f"convbench::{_NAME}", _fake, lib=_LIBRARY)
+OPERATOR = torch.ops.convbench.compiled.default
