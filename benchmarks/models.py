@@ -1,111 +1,158 @@
-"""Whole torchvision models before and after `convbench.torch.accelerate`. Needs a GPU, PyTorch and torchvision.
+"""Whole models under `torch.compile`, plain and with `backend="convbench"`, raced in CUDA graphs.
 
-Run as `python benchmarks/models.py`. It exits 1 if an output disagrees.
+A CASE is `infer` or `train`, a network of networks.py and a batch, such as infer:resnet50:64. With `:as_built` after
+that, convbench gets the model and its input in their default layout. It exits 1 if convbench is further from an fp32
+run than twice what plain `torch.compile` is.
 """
 
 import copy
-from collections.abc import Sequence
-from functools import partial
-from statistics import median
-from typing import Any
+import csv
+import multiprocessing
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from statistics import geometric_mean
+from time import perf_counter
+from typing import Any, NamedTuple
 
 import click
 import torch
-import torchvision
+import torch._functorch.config
+import torch._inductor.config
+from networks import network
 
-from convbench.torch import accelerate
-from convbench.torch.eager.timing import host_rounds_us, replay_us
+from convbench.torch import compile_report
+from convbench.torch.eager.timing import replay_us
 
-MODELS = ("resnet50", "resnext50_32x4d", "convnext_tiny")
-ROUNDS, EAGER_PASSES = 40, 3
-TOLERANCE = 0.02  # of the largest output
-COLUMNS = (
-    *("Model", "Batch", "Layers switched", "Eager before, ms", "after", "Speed-up"),
-    *("Graph before, ms", "after", "Speed-up", "Promised, ms", "Share saved", "Difference"),
+CASES = (
+    *("train:mobilenet_v2:128", "train:resnet50:128", "train:convnext_tiny:64", "train:unet:16", "train:hifigan:4"),
+    *("infer:efficientnet_b0:64", "infer:resnet50:1", "infer:resnet50:64", "infer:mobilenet_v2:64"),
+    *("infer:convnext_tiny:64", "infer:unet:8", "infer:sd_vae_decoder:1", "infer:hifigan:4", "infer:r3d_18:8"),
 )
+BACKENDS = "inductor", "convbench"
+ROUNDS, WARM_UPS = 20, 3
+MAX_ERROR_RATIO = 2
 
 
-def build(name: str) -> Any:
-    """Random weights, set so that every layer bears on the output and none overflows fp16."""
-    # ConvNeXt's own layer scale, 1e-6, would hide a wrong block.
-    options = {"layer_scale": 0.5} if name.startswith("convnext") else {}
-    with torch.device("cuda"):
-        model = torchvision.models.get_model(name, **options)
-    for module in model.modules():
-        if isinstance(module, torchvision.models.resnet.Bottleneck):
-            module.bn3.weight.fill_(0.2)  # at 1, each block amplifies the rounding of those before it
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0  # so the pass below sets the statistics
-    model.to(torch.float16, memory_format=torch.channels_last)
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
-        model.train()(images(8))
-    return model.eval()
+class Figures(NamedTuple):
+    time_ms: float
+    compile_s: float
+    errors: list[float]  # of the output, and of all gradients together: the distance from fp32's, over its norm
 
 
-def images(batch: int) -> Any:
-    return torch.randn(batch, 3, 224, 224, device="cuda").to(torch.float16, memory_format=torch.channels_last)
+class _NotYetError(Exception):
+    pass
 
 
-def eager_us(models: Sequence[Any], x: Any) -> list[float]:
-    """Wall time a pass. The models take turns."""
-    passes = [partial(model, x) for model in models]
-    return list(map(median, host_rounds_us(passes, EAGER_PASSES, ROUNDS, wait=True)))
+def step(model: Any, x: Any, autocast: bool) -> Any:
+    """A forward pass. In training mode the backward pass too, with no optimiser."""
+    model.zero_grad()
+    with torch.set_grad_enabled(model.training), torch.autocast("cuda", torch.bfloat16, autocast, cache_enabled=False):
+        y = model(x)
+    if model.training:
+        y.float().square().mean().backward()
+    return y.detach()
 
 
-def captured(model: Any, x: Any) -> tuple[Any, Any]:
-    """The graph, and the tensor that it writes."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        model(x)
-    with torch.cuda.graph(graph, stream=stream):
-        return graph, model(x)
+def results_of(model: Any, y: Any) -> list[Any]:
+    gradients = [each.grad.flatten() for each in model.parameters() if each.grad is not None]
+    return [y.float(), torch.cat(gradients)] if gradients else [y.float()]
 
 
-def measure(before: Any, batch: int, retune: bool, verbose: bool) -> tuple[list[str], float]:
-    """A row's figures, and how far the outputs are apart as a share of the largest."""
-    after, x = copy.deepcopy(before), images(batch)
-    report = accelerate(after, x, retune=retune)
-    if verbose:
-        click.echo(report, err=True)
-    expected, eager_output = before(x).float(), after(x)
-    eager = eager_us((before, after), x)
-    graphs, outputs = zip(captured(before, x), captured(after, x), strict=True)
-    graph = replay_us(graphs, ROUNDS)
-    difference = ((torch.stack([eager_output, outputs[1]]) - expected).abs().max() / expected.abs().max()).item()
-    cells = [f"{sum(layer.switched for layer in report.layers)} of {len(report.layers)}"]
-    for before_us, after_us in (eager, graph):
-        cells += [f"{before_us / 1e3:.3f}", f"{after_us / 1e3:.3f}", f"{before_us / after_us:.2f}"]
-    share = f"{(graph[0] - graph[1]) / report.saving_us:.0%}" if report.saving_us else ""
-    return [*cells, f"{report.saving_us / 1e3:.3f}", share, f"{difference:.1e}"], difference
+class Contender:
+    """A model that is compiled, and has not run. Its first run times kernels, so that needs the GPU to itself."""
+
+    def __init__(self, model: Any, x: Any, backend: str, freezing: bool) -> None:
+        self._x, self._may_run, self._backend = x, False, torch._dynamo.lookup_backend(backend)
+        self.model = torch.compile(model, backend=self._compile, fullgraph=True, dynamic=False)
+        began = perf_counter()
+        with torch._inductor.config.patch(freezing=freezing), suppress(_NotYetError):
+            step(self.model, x, model.training)
+        self.compile_s = perf_counter() - began
+
+    def _compile(self, graph: Any, inputs: Any) -> Callable[..., Any]:
+        compiled = self._backend(graph, inputs)
+
+        def run(*arguments: Any) -> Any:
+            if not self._may_run:
+                raise _NotYetError
+            return compiled(*arguments)
+
+        return run
+
+    def capture(self) -> Any:
+        self._may_run, stream, graph = True, torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(WARM_UPS):
+                step(self.model, self._x, self.model.training)
+        with torch.cuda.graph(graph, stream=stream):
+            self.y = step(self.model, self._x, self.model.training)
+        return graph
 
 
-def echo_row(*cells: object) -> None:
-    click.echo(f"| {' | '.join(map(str, cells))} |")
+def contender(case: str, backend: str, model: Any, x: Any, channels_last: Any) -> Contender:
+    is_plain = backend == "inductor"
+    layout = channels_last if is_plain or not case.endswith(":as_built") else torch.preserve_format
+    model, x = copy.deepcopy(model).to(memory_format=layout).cuda(), x.to(memory_format=layout).cuda()
+    return Contender(model, x, backend, freezing=is_plain and not model.training)
+
+
+def race(contenders: Sequence[Contender], model: Any, x: Any) -> list[Figures]:
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        exact = model.to("cuda", torch.float32)
+        expected = results_of(exact, step(exact, x.to("cuda", torch.float32), autocast=False))
+    torch.backends.cudnn.benchmark = True
+    figures = []
+    for each, time_us in zip(contenders, replay_us([each.capture() for each in contenders], ROUNDS), strict=True):
+        pairs = zip(results_of(each.model, each.y), expected, strict=True)
+        figures.append(Figures(time_us / 1e3, each.compile_s, [((a - e).norm() / e.norm()).item() for a, e in pairs]))
+    return figures
+
+
+def measure(case: str, gpu: AbstractContextManager[Any], threads: int) -> tuple[list[Figures], str]:
+    """In a process of its own."""
+    torch._inductor.config.compile_threads = threads
+    torch._functorch.config.force_non_lazy_backward_lowering = True
+    torch.set_num_threads(threads)
+    mode, name, batch, *_ = case.split(":")
+    built, dtype = network(name), {"train": torch.float32, "infer": torch.float16}[mode]
+    model, x = built.model.train(mode == "train").to(dtype), torch.randn(int(batch), *built.sample_shape).to(dtype)
+    contenders = [contender(case, backend, model, x, built.channels_last) for backend in BACKENDS]
+    with gpu:
+        return race(contenders, model, x), str(compile_report())
+
+
+def line(case: str, plain: Figures, ours: Figures) -> str:
+    errors = ", ".join(f"{a:.1e} and {b:.1e}" for a, b in zip(plain.errors, ours.errors, strict=True))
+    times = f"{plain.time_ms:7.3f} and {ours.time_ms:7.3f} ms: {plain.time_ms / ours.time_ms:.2f}"
+    return f"{case:32} {times}; compiled in {plain.compile_s:.1f} and {ours.compile_s:.1f} s; errors {errors}"
 
 
 @click.command(help=__doc__)
-@click.option("-m", "--model", "names", multiple=True, default=MODELS, show_default=True, help="Repeatable.")
-@click.option("-b", "--batch", "batches", multiple=True, default=(1, 64), type=click.IntRange(1), show_default=True)
-@click.option("--retune", is_flag=True, help="Also sweep the problems that a table has.")
-@click.option("-v", "--verbose", is_flag=True, help="Print each layer's times on stderr.")
-@torch.no_grad()
-def main(names: Sequence[str], batches: Sequence[int], retune: bool, verbose: bool) -> None:
-    torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
-    click.echo(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}\n")
-    echo_row(*COLUMNS)
-    echo_row("---", *["--:"] * (len(COLUMNS) - 1))
-    disagreeing = []
-    for name in names:
-        model = build(name)
-        for batch in batches:
-            cells, difference = measure(model, batch, retune, verbose)
-            echo_row(name, batch, *cells)
-            if not difference <= TOLERANCE:
-                disagreeing.append(f"{name} at batch {batch}")
-    if disagreeing:
-        raise click.ClickException(f"outputs disagree: {', '.join(disagreeing)}")
+@click.argument("cases", nargs=-1, metavar="[CASE]...")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="A CSV file for the times.")
+@click.option("-j", "--jobs", type=click.IntRange(1), help="Cases that compile side by side. By default all.")
+@click.option("-v", "--verbose", is_flag=True, help="Print what convbench took, fused and left.")
+def main(cases: Sequence[str], output: Path | None, jobs: int | None, verbose: bool) -> None:
+    cases, spawn, measured = cases or CASES, multiprocessing.get_context("spawn"), {}
+    jobs = min(jobs or len(cases), len(cases))
+    with spawn.Manager() as manager, ProcessPoolExecutor(jobs, spawn, max_tasks_per_child=1) as pool:
+        gpu, threads = manager.Lock(), max(1, multiprocessing.cpu_count() // jobs)
+        for case, future in [(case, pool.submit(measure, case, gpu, threads)) for case in cases]:
+            measured[case], report = future.result()
+            click.echo(f"{report}\n" * verbose + line(case, *measured[case]))
+    for mode in sorted({case.partition(":")[0] for case in cases}):
+        speedups = [plain.time_ms / ours.time_ms for case, (plain, ours) in measured.items() if case.startswith(mode)]
+        click.echo(f"{mode}: {geometric_mean(speedups):.2f}, the geometric mean of {len(speedups)}")
+    if output:
+        rows = [(case, *(f"{each.time_ms:.3f}" for each in measured[case])) for case in sorted(cases)]
+        with output.open("w", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows([("case", "compiled_ms", "convbench_ms"), *rows])
+    for case, (plain, ours) in measured.items():
+        if not all(b <= MAX_ERROR_RATIO * a for a, b in zip(plain.errors, ours.errors, strict=True)):
+            raise click.ClickException(f"{case} is too far from its fp32 run")
 
 
 if __name__ == "__main__":

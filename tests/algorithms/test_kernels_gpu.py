@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from draws import draw_pairs
+from draws import draw_pairs, draw_resized
 from images import mismatch
 from numpy_conv import integer_sample, real_sample, tainted_weights, with_non_finite_values
 from on_gpu import best, built, device_for, output, run_plan
@@ -23,7 +23,8 @@ def test_drawn_problems_are_exact_and_touch_nothing_else(kernel, request, record
     A second run has non-finite values inside too, and writes over its residual.
     """
     count = request.config.getoption("pairs") * SHARES[kernel] // sum(SHARES.values())
-    runs = built(draw_pairs(kernel, device_for(kernel), count, request.config.getoption("seed")))
+    device, seed, resized = device_for(kernel), request.config.getoption("seed"), count // 4
+    runs = built(draw_pairs(kernel, device, count - resized, seed) + draw_resized(kernel, device, resized, seed))
     faults, samples, sampled = [], None, None
     for case, candidate, plan in runs:
         if case is not sampled:

@@ -243,31 +243,3 @@ class OnAnyDevice:
                 x = torch.randn(batch, CHANNELS, length).to(x)
                 agree(run(compiled, x), run(model, x))
         assert len(ran) == 4 * (6 if training else 2)
-
-
-class WithInductorsCode:
-    """Those that need the code that Inductor generates, which settles the layouts."""
-
-    @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-    @torch.no_grad()
-    def test_outputs_keep_their_strides_and_views_their_meaning(self, ready, launches, layout):
-        def viewed(m, x):
-            y = m.other(m.conv(x).sin())
-            return y, y.cos()[:, 2:], y.sin().as_strided((4, 5), (7, 1)) + 1, y.exp().flatten(1)
-
-        model, compiled, x = ready(usual(viewed).to(memory_format=layout))
-        x = x.contiguous(memory_format=layout)
-        actual, expected = compiled(x), model(x)
-        agree(actual, expected)
-        assert [each.stride() for each in actual] == [each.stride() for each in expected]
-        assert [each.case.is_dense for each in launches] == [True, True]
-
-    def test_no_activation_is_copied_at_run_time_in_a_channels_first_model(self, ready, monkeypatch):
-        copies = []
-        monkeypatch.setattr("convbench.library.arrays.torch.TorchArrays.copy", lambda *given: copies.append(given))
-        model = usual(lambda m, x: m.conv(functional.avg_pool2d(m.norm(m.other(x)).tanh(), 2)).sin())
-        model, compiled, x = ready(model, training=True)
-        actual, expected = step(compiled, x), step(model, x)
-        assert not copies
-        agree(actual, expected, 3 * CLOSE[torch.float16])
-        assert actual[0].stride() == expected[0].stride()

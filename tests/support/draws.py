@@ -164,5 +164,19 @@ def draw_pairs(kernel, device, count, seed=0, per_case=3, operations=None):
     return pairs[:count]
 
 
+def draw_resized(kernel, device, count, seed=0):
+    """The same, but each candidate was made for another batch, size and layout of its layer, and then resized."""
+    rng, pairs = random.Random(f"resized {kernel} {seed}"), []
+    while len(pairs) < count:
+        [(first, candidate)] = draw_pairs(kernel, device, 1, rng.random())
+        size = [max(1, round(extent * rng.uniform(0.2, 1.6))) for extent in first.problem.size]
+        with suppress(ProblemError, Refusal):
+            problem = replace(first.problem, batch=rng.choice((1, 2, 3, 5)), size=size)
+            case = Case(problem, first.device, _draw_layout(rng, problem), extras=first.extras)
+            if problem.flops <= MAX_FLOPS and (resized := candidate.resized(case)) and resized.plan(case):
+                pairs.append((case, resized))
+    return pairs
+
+
 def launches_of(kernel, count=4):
     return [launch for case, each in draw_pairs(kernel, H100, count, per_case=1) for launch in each.plan(case).launches]

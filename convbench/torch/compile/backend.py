@@ -1,6 +1,7 @@
 """The entry point that `torch.compile(model, backend="convbench")` finds."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -16,6 +17,7 @@ from convbench.library import tables
 from convbench.library.arrays.torch_private import LAST_PASS, graph_pass_type, inductor_backend
 from convbench.library.table import table_text
 from convbench.torch.compile import records
+from convbench.torch.compile.convolutions import BACKWARD
 from convbench.torch.compile.decisions import sweep_for
 from convbench.torch.compile.report import CompileReport
 from convbench.torch.compile.rewrite import rewrite
@@ -29,14 +31,15 @@ class Pass(graph_pass_type()):  # type: ignore[misc]
 
     def __init__(self, record: records.Record, sweeps: bool, earlier: Sequence[Any]) -> None:
         self._record, self._sweeps, self._earlier = record, sweeps, earlier
+        self._parts_seen: Counter[str] = Counter()
 
     def __call__(self, graph: Any) -> None:
         for each in self._earlier:
             each(graph)
-        part = digest([node.name for node in graph.nodes])
-        decisions = rewrite(graph, self._sweeps)
-        self._record.note(part, decisions)
-        if decisions:
+        kind = "backward" if graph.find_nodes(op="call_function", target=BACKWARD) else "forward"
+        if decisions := rewrite(graph, self._sweeps):
+            self._parts_seen[kind] += 1
+            self._record.note(f"{kind} {self._parts_seen[kind]}", decisions)
             log.info("%s", CompileReport(decisions))
 
     def __deepcopy__(self, _: object) -> "Pass":

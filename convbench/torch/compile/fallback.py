@@ -13,7 +13,7 @@ from convbench.torch.compile.convolutions import GRADIENTS
 
 
 def _activation(options: Options) -> Callable[[Any], Any]:
-    special = {
+    special: dict[str, Callable[[Any], Any]] = {
         "none": lambda y: y,
         "leaky_relu": partial(functional.leaky_relu, negative_slope=options.negative_slope),
         "gelu_tanh": partial(functional.gelu, approximate="tanh"),

@@ -38,14 +38,17 @@ class Layer(NamedTuple):
         return json.dumps([self.roles, options, self.varies])
 
     def options_with(self, extents: Sequence[Any], tf32: bool = False) -> Options:
-        missing = {"dgrad": "size", "wgrad": "kernel"}.get(self.options.direction)
-        return self.options._replace(tf32=tf32, **{missing: tuple(extents)} if missing else {})
+        options = self.options._replace(tf32=tf32)
+        if options.direction == "dgrad":
+            return options._replace(size=tuple(extents))
+        return options._replace(kernel=tuple(extents)) if options.direction == "wgrad" else options
 
 
 @lru_cache(maxsize=CALLS_KEPT)
 def _layer(text: str) -> Layer:
     roles, options, varies = json.loads(text)
-    return Layer(tuple(roles), Options(**{name: hashable(name, given) for name, given in options.items()}), varies)
+    fields: dict[str, Any] = {name: hashable(name, given) for name, given in options.items()}
+    return Layer(tuple(roles), Options(**fields), varies)
 
 
 def choice_for(case: Case, varies: bool) -> Choice | None:

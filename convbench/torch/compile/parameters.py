@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from convbench.library.arrays.torch_private import FOREACH_MULTIPLY, hidden_output_indices, is_view
+from convbench.library.arrays.torch_private import FOREACH_MULTIPLY, hidden_output_indices, is_operator, is_view
 from convbench.torch.compile import layouts
 from convbench.torch.compile.convolutions import Convolution
 from convbench.torch.compile.epilogues import SCALING, Epilogue
@@ -20,7 +20,6 @@ from convbench.torch.compile.nodes import (
     add_item,
     add_node,
     aten,
-    is_operator,
     is_pointwise,
     is_static,
     is_tensor,

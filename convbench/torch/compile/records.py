@@ -12,8 +12,8 @@ from convbench.torch.compile.report import CompileReport, Decision
 
 
 def _decision(fields: dict[str, Any]) -> Decision:
-    problem = fields["problem"] and Problem(**fields["problem"])
-    return Decision(**fields | {"problem": problem, "fused": tuple(fields["fused"])})
+    problem = fields.pop("problem")
+    return Decision(problem=problem and Problem(**problem), fused=tuple(fields.pop("fused")), **fields)
 
 
 class Record:
@@ -28,14 +28,18 @@ class Record:
         stored = json.loads(self._entry.read() or "{}")
         self.identity: str = stored.get("identity") or secrets.token_hex(16)
         self._parts = {name: list(map(_decision, part)) for name, part in stored.get("parts", {}).items()}
+        if not stored:
+            self._write()
 
     @property
     def decisions(self) -> list[Decision]:
         return [decision for part in self._parts.values() for decision in part]
 
     def note(self, part: str, decisions: Sequence[Decision]) -> None:
-        if decisions:
-            self._parts[part] = list(decisions)
+        self._parts[part] = list(decisions)
+        self._write()
+
+    def _write(self) -> None:
         parts = {name: list(map(asdict, part)) for name, part in self._parts.items()}
         self._entry.write(json.dumps({"identity": self.identity, "parts": parts}).encode())
 

@@ -90,6 +90,7 @@ def rewrite(graph: Any, sweeps: bool = False) -> list[Decision]:
     epilogues = epilogues_of([each for each in found if isinstance(each, Convolution)], movable)
     decisions = decide(epilogues, sweeps)
     if taken := {each: epilogue for each, epilogue in epilogues.items() if decisions[each].taken}:
-        _take(taken, movable)
+        with value(next(iter(taken)).result).fake_mode:
+            _take(taken, movable)
         layouts.save_channels_last(graph)
     return [decisions[each] if isinstance(each, Convolution) else each for each in found]
