@@ -5,7 +5,6 @@ that, convbench gets the model and its input in their default layout. It exits 1
 run than twice what plain `torch.compile` is.
 """
 
-import copy
 import csv
 import multiprocessing
 from collections.abc import Callable, Sequence
@@ -13,14 +12,13 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from statistics import geometric_mean
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import click
 import torch
 import torch._functorch.config
 import torch._inductor.config
-from networks import network
+from networks import on_the_host, set_up, step
 
 from convbench.torch import compile_report
 from convbench.torch.eager.timing import replay_us
@@ -37,22 +35,11 @@ MAX_ERROR_RATIO = 2
 
 class Figures(NamedTuple):
     time_ms: float
-    compile_s: float
     errors: list[float]  # of the output, and of all gradients together: the distance from fp32's, over its norm
 
 
 class _NotYetError(Exception):
     pass
-
-
-def step(model: Any, x: Any, autocast: bool) -> Any:
-    """A forward pass. In training mode the backward pass too, with no optimiser."""
-    model.zero_grad()
-    with torch.set_grad_enabled(model.training), torch.autocast("cuda", torch.bfloat16, autocast, cache_enabled=False):
-        y = model(x)
-    if model.training:
-        y.float().square().mean().backward()
-    return y.detach()
 
 
 def results_of(model: Any, y: Any) -> list[Any]:
@@ -63,13 +50,11 @@ def results_of(model: Any, y: Any) -> list[Any]:
 class Contender:
     """A model that is compiled, and has not run. Its first run times kernels, so that needs the GPU to itself."""
 
-    def __init__(self, model: Any, x: Any, backend: str, freezing: bool) -> None:
+    def __init__(self, model: Any, x: Any, backend: str) -> None:
         self._x, self._may_run, self._backend = x, False, torch._dynamo.lookup_backend(backend)
         self.model = torch.compile(model, backend=self._compile, fullgraph=True, dynamic=False)
-        began = perf_counter()
-        with torch._inductor.config.patch(freezing=freezing), suppress(_NotYetError):
+        with suppress(_NotYetError):
             step(self.model, x, model.training)
-        self.compile_s = perf_counter() - began
 
     def _compile(self, graph: Any, inputs: Any) -> Callable[..., Any]:
         compiled = self._backend(graph, inputs)
@@ -92,22 +77,14 @@ class Contender:
         return graph
 
 
-def contender(case: str, backend: str, model: Any, x: Any, channels_last: Any) -> Contender:
-    is_plain = backend == "inductor"
-    layout = channels_last if is_plain or not case.endswith(":as_built") else torch.preserve_format
-    model, x = copy.deepcopy(model).to(memory_format=layout).cuda(), x.to(memory_format=layout).cuda()
-    return Contender(model, x, backend, freezing=is_plain and not model.training)
-
-
 def race(contenders: Sequence[Contender], model: Any, x: Any) -> list[Figures]:
     with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
         exact = model.to("cuda", torch.float32)
         expected = results_of(exact, step(exact, x.to("cuda", torch.float32), autocast=False))
-    torch.backends.cudnn.benchmark = True
     figures = []
     for each, time_us in zip(contenders, replay_us([each.capture() for each in contenders], ROUNDS), strict=True):
         pairs = zip(results_of(each.model, each.y), expected, strict=True)
-        figures.append(Figures(time_us / 1e3, each.compile_s, [((a - e).norm() / e.norm()).item() for a, e in pairs]))
+        figures.append(Figures(time_us / 1e3, [((a - e).norm() / e.norm()).item() for a, e in pairs]))
     return figures
 
 
@@ -116,10 +93,8 @@ def measure(case: str, gpu: AbstractContextManager[Any], threads: int) -> tuple[
     torch._inductor.config.compile_threads = threads
     torch._functorch.config.force_non_lazy_backward_lowering = True
     torch.set_num_threads(threads)
-    mode, name, batch, *_ = case.split(":")
-    built, dtype = network(name), {"train": torch.float32, "infer": torch.float16}[mode]
-    model, x = built.model.train(mode == "train").to(dtype), torch.randn(int(batch), *built.sample_shape).to(dtype)
-    contenders = [contender(case, backend, model, x, built.channels_last) for backend in BACKENDS]
+    model, x, channels_last = on_the_host(case)
+    contenders = [Contender(*set_up(case, backend, model, x, channels_last), backend) for backend in BACKENDS]
     with gpu:
         return race(contenders, model, x), str(compile_report())
 
@@ -127,7 +102,7 @@ def measure(case: str, gpu: AbstractContextManager[Any], threads: int) -> tuple[
 def line(case: str, plain: Figures, ours: Figures) -> str:
     errors = ", ".join(f"{a:.1e} and {b:.1e}" for a, b in zip(plain.errors, ours.errors, strict=True))
     times = f"{plain.time_ms:7.3f} and {ours.time_ms:7.3f} ms: {plain.time_ms / ours.time_ms:.2f}"
-    return f"{case:32} {times}; compiled in {plain.compile_s:.1f} and {ours.compile_s:.1f} s; errors {errors}"
+    return f"{case:32} {times}; errors {errors}"
 
 
 @click.command(help=__doc__)

@@ -1,8 +1,10 @@
 """The whole models that the benchmarks run, with random weights."""
 
+import copy
 from typing import Any, NamedTuple
 
 import torch
+import torch._inductor.config
 from torch import nn
 
 IMAGE, CLIP = (3, 224, 224), (3, 16, 112, 112)
@@ -86,3 +88,29 @@ def network(name: str) -> Network:
             module.reset_parameters()  # its own weights are so small that the output vanishes
     torch.optim.swa_utils.update_bn([torch.randn(4, *shape)], model)
     return built
+
+
+def on_the_host(case: str) -> tuple[Any, Any, Any]:
+    """The model and its input as they are built, and the memory format that is channels last for them."""
+    mode, name, batch, *_ = case.split(":")
+    built, dtype = network(name), {"train": torch.float32, "infer": torch.float16}[mode]
+    x = torch.randn(int(batch), *built.sample_shape)
+    return built.model.train(mode == "train").to(dtype), x.to(dtype), built.channels_last
+
+
+def set_up(case: str, backend: str, model: Any, x: Any, channels_last: Any) -> tuple[Any, Any]:
+    """Sets the flags for this backend, and gives copies on the GPU."""
+    is_plain = backend == "inductor"
+    torch.backends.cudnn.benchmark, torch._inductor.config.freezing = True, is_plain and not model.training
+    layout = channels_last if is_plain or not case.endswith(":as_built") else torch.preserve_format
+    return copy.deepcopy(model).to(memory_format=layout).cuda(), x.to(memory_format=layout).cuda()
+
+
+def step(model: Any, x: Any, autocast: bool) -> Any:
+    """A forward pass. In training mode the backward pass too, with no optimiser."""
+    model.zero_grad()
+    with torch.set_grad_enabled(model.training), torch.autocast("cuda", torch.bfloat16, autocast, cache_enabled=False):
+        y = model(x)
+    if model.training:
+        y.float().square().mean().backward()
+    return y.detach()
