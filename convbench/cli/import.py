@@ -10,7 +10,8 @@ from convbench.cli.options import only_value
 from convbench.cli.output import OutputFile, check_output
 from convbench.errors import InputError
 from convbench.formats.text import SUFFIXES, write_text
-from convbench.problem import ELEMENT_BYTES, MAX_EXTENT, Axes
+from convbench.problem import ELEMENT_BYTES, MAX_EXTENT, Axes, ProblemError
+from convbench.problem_values import word
 
 if TYPE_CHECKING:
     from convbench.formats.importers import Imported
@@ -26,6 +27,13 @@ def _shapes(ctx: click.Context, parameter: click.Parameter, values: tuple[str, .
         if shapes.setdefault(name, shape) != shape:
             raise click.BadParameter(f"takes one shape an input, and {name!r} was given two; import once for each")
     return shapes
+
+
+def _layout(ctx: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> str | None:
+    try:
+        return only_value(ctx, parameter, tuple(word("layout", value) for value in values))
+    except ProblemError as error:
+        raise click.BadParameter(error.reason) from error
 
 
 @click.command("import")
@@ -50,6 +58,13 @@ def _shapes(ctx: click.Context, parameter: click.Parameter, values: tuple[str, .
     callback=only_value,
     help="Use this in place of the source's dtype.",
 )
+@click.option(
+    "--layout",
+    multiple=True,
+    callback=_layout,
+    metavar="LAYOUT",
+    help="Use this in place of the source's layout: channels_last (NHWC) or channels_first (NCHW).",
+)
 @click.option("--bare", is_flag=True, help="Leave out the normalisation, Add and activation after an ONNX layer.")
 def command(
     source: Path,
@@ -58,19 +73,23 @@ def command(
     batch: int | None,
     shapes: dict[str, Axes],
     dtype: str | None,
+    layout: str | None,
     bare: bool,
 ) -> None:
     """Make a sweep file from a model or a log.
 
     SOURCE is an ONNX model (*.onnx), or text with MIOpenDriver or cutlass_profiler commands, or the profiler's results;
     - reads text from stdin. What cannot be expressed is listed on stderr.
+
+    Problems keep the source's layout. ONNX is channels first. Unless a command says otherwise, MIOpenDriver is channels
+    first and cutlass_profiler channels last.
     """
     from convbench.cli.console import note
     from convbench.formats.sweep_yaml import sweep_yaml
 
     if output:
         check_output(output, "sweep file", [source])
-    imported = _read(source, batch, shapes, bare)
+    imported = _read(source, batch, shapes, layout, bare)
     if dtype:
         imported = imported.with_dtype(dtype)
     for line in imported.skipped_lines():
@@ -95,11 +114,12 @@ def _holds_other_content(path: Path, text: str) -> bool:
         return True
 
 
-def _read(source: Path, batch: int | None, shapes: dict[str, Axes], bare: bool) -> "Imported":
+def _read(source: Path, batch: int | None, shapes: dict[str, Axes], layout: str | None, bare: bool) -> "Imported":
     if source.suffix.lower() == ".onnx":
         from convbench.formats.importers.onnx_model import import_onnx
 
-        return import_onnx(source, batch, shapes, bare)
+        imported = import_onnx(source, batch, shapes, bare)
+        return imported.with_layout(layout) if layout else imported
 
     from convbench.formats.importers.command_lines import import_command_lines
 
@@ -107,4 +127,4 @@ def _read(source: Path, batch: int | None, shapes: dict[str, Axes], bare: bool) 
         raise InputError(f"{source}: export the model to ONNX, or call convbench.torch.problems(model, example)")
     if batch or shapes:
         raise InputError("--batch and --shape are for ONNX models; a command line states its own shape")
-    return import_command_lines(Path("/dev/stdin") if source == Path("-") else source)
+    return import_command_lines(Path("/dev/stdin") if source == Path("-") else source, layout)

@@ -2,7 +2,7 @@
 
 import pytest
 from click.testing import CliRunner
-from logs import CUTLASS, MIOPEN, layer
+from logs import CUTLASS, MIOPEN, MIOPEN_NCHW, layer
 
 from convbench.cli import main
 from convbench.formats.sweep_file import read_sweep
@@ -37,12 +37,29 @@ def test_a_training_log_gives_a_sweep_file_of_every_direction(log, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("options", "counts"),
+    [
+        ("", {"channels_first": 1, "channels_last": 1}),
+        ("--layout nchw", {"channels_first": 2}),
+        ("--layout NHWC --layout channels-last", {"channels_last": 2}),
+    ],
+)
+def test_the_layout_is_the_sources_unless_one_is_given(log, tmp_path, options, counts):
+    log.write_text(f"{MIOPEN_NCHW}\n{CUTLASS}\n")
+    assert run(log, "-o", tmp_path / "sweep.yaml", *options.split()).exit_code == 0
+    assert [(each, each.count, each.name) for each in read_sweep(tmp_path / "sweep.yaml")] == [
+        (layer(layout=layout), count, layer(layout=layout).summary) for layout, count in counts.items()
+    ]
+
+
+@pytest.mark.parametrize(
     ("text", "options", "message"),
     [
         ("nothing here", [], "holds no MIOpenDriver"),
         (f"{MIOPEN} -g 5", [], "holds no convolution"),
         (MIOPEN, ["--batch", "4"], "for ONNX models"),
         (MIOPEN, ["--shape", "1x3"], "expected INPUT=EXTENTS"),
+        (MIOPEN, ["--layout", "CHWN"], "'--layout': expected one of channels_last, channels_first"),
         (MIOPEN, ["-o", "log.txt"], "would overwrite an input"),
         (MIOPEN, ["-o", "sweep.csv"], "names a results file"),
         (MIOPEN, ["-o", "model.onnx"], "names a model"),
@@ -72,7 +89,13 @@ def test_a_file_with_other_content_is_replaced_only_by_force(log, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", ["--batch 1 --batch 8", "--shape x=1,3,8,8 --shape x=2,3,8,8", "--dtype f16 --dtype bf16"]
+    "options",
+    [
+        "--batch 1 --batch 8",
+        "--shape x=1,3,8,8 --shape x=2,3,8,8",
+        "--dtype f16 --dtype bf16",
+        "--layout NHWC --layout NCHW",
+    ],
 )
 def test_an_option_with_two_values_is_refused(options):
     result = run("model.onnx", *options.split())

@@ -11,6 +11,7 @@ from convbench.cli import main
 from convbench.errors import InputError
 from convbench.formats.importers import Skipped
 from convbench.formats.importers.onnx_model import import_onnx
+from convbench.formats.sweep_file import read_sweep
 
 CONV = "y = Conv(x, w)"
 
@@ -122,7 +123,15 @@ def test_a_transposed_layer_takes_in_what_follows_it(read, bare, variant):
     )
     source = model(body, w="float[4,3,2,2]", more=", float[3] k, float[2,3,18,20] r")
     (problem,) = read(source, bare=bare).problems
-    assert (problem.name, problem.variant, problem.bias) == ("c", variant, not bare)
+    assert (problem.name, problem.variant, problem.bias) == ("c", f"{variant} channels_first", not bare)
+
+
+@pytest.mark.parametrize(("options", "layout"), [([], "channels_first"), (["--layout", "NHWC"], "channels_last")])
+def test_a_model_is_channels_first_unless_a_layout_is_given(path, options, layout):
+    onnx.save(model("c = Conv(x, w)  y = ConvTranspose(c, w)"), path)
+    output = path.with_suffix(".yaml")
+    assert CliRunner().invoke(main, ["import", str(path), "-o", str(output), *options]).exit_code == 0
+    assert [(problem.name, problem.layout) for problem in read_sweep(output)] == [("c", layout), ("y", layout)]
 
 
 @pytest.mark.parametrize(("element", "dtype"), [("float", "f32"), ("float16", "f16"), ("bfloat16", "bf16")])

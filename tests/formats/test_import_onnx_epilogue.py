@@ -42,7 +42,8 @@ def save(tmp_path):
 
 def epilogues(path):
     """Each problem's, in words such as `bias relu residual_before`."""
-    return [f"{'bias' * problem.bias} {problem.variant}".strip() for problem in import_onnx(path).problems]
+    problems = import_onnx(path).with_layout("channels_last").problems  # the layout that `variant` does not name
+    return [f"{'bias' * problem.bias} {problem.variant}".strip() for problem in problems]
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@ import json
 import time
 
 import pytest
-from logs import CUTLASS, LOGGED, MIOPEN, RESULT, RESULTS_CSV, layer
+from logs import CUTLASS, LOGGED, MIOPEN, MIOPEN_NCHW, RESULT, RESULTS_CSV, layer
 
 from convbench.formats.importers.command_lines import import_command_lines
 
+FIRST, LAST = "channels_first", "channels_last"
 DGRAD_RESULT = (
     RESULT.replace("fprop", "dgrad").replace("Activation=f16", "Activation=f32").replace("put=f32", "put=f16")
 )
@@ -18,9 +19,9 @@ def log(tmp_path):
 
 @pytest.fixture
 def read(log):
-    def read(text):
+    def read(text, **options):
         log.write_bytes(text.encode())
-        return import_command_lines(log)
+        return import_command_lines(log, **options)
 
     return read
 
@@ -30,7 +31,7 @@ def read(log):
     [
         (
             "MIOpenDriver conv -F 1",
-            [layer(dtype="f32", batch=100, in_channels=3, out_channels=32, size=(32, 32), padding=0)],
+            [layer(dtype="f32", batch=100, in_channels=3, out_channels=32, size=(32, 32), padding=0, layout=FIRST)],
         ),
         (
             f"{MIOPEN} -W 40 -x 5 -q 2 -u 2 -j 3",
@@ -41,7 +42,7 @@ def read(log):
             f"{MIOPEN} -_ 3 '-!' 8 -@ 1 -# 2 -$ 0 -^ 1",
             [layer(size=(8, 56, 56), kernel=(1, 3, 3), stride=(2, 1, 1), padding=(0, 1, 1))],
         ),
-        (f"{MIOPEN} --group_count 4 --bias 1 --in_layout NHWC --pad_val 0 -S -1", [layer(groups=4, bias=True)]),
+        (f"{MIOPEN} --group_count 4 --bias 1 --in_cast_type fp16 --pad_val 0 -S -1", [layer(groups=4, bias=True)]),
         (f"{MIOPEN} -z valid", [layer(padding=0)]),
         (f"{MIOPEN} -z same -y 4 -x 5", [layer(kernel=(4, 5), padding=(1, 2))]),
         (f"{MIOPEN} -z same -l 2 -j 2", [layer(dilation=2)]),
@@ -89,6 +90,55 @@ def test_each_direction_is_a_problem(read, text, directions):
     imported = read(text)
     assert (imported.problems, imported.skipped) == ([layer(direction=each) for each in directions.split()], [])
     assert all(problem.name == problem.summary for problem in imported.problems)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (MIOPEN_NCHW, [layer(layout=FIRST)]),
+        (f"{MIOPEN} -I NCHW -O NCHW -f NCHW -Z 0 -L 1", [layer(layout=FIRST)]),
+        (f"{MIOPEN_NCHW} -I NHWC -O NHWC -f NHWC", [layer()]),
+        (f"{MIOPEN_NCHW} -_ 3 -$ 1", [layer(size=(32, 56, 56), layout=FIRST)]),
+        (f"{MIOPEN.replace('NHWC', 'NDHWC')} -_ 3 -$ 1", [layer(size=(32, 56, 56))]),
+        (f"{MIOPEN_NCHW} -m trans -F 2", [layer(transposed=True, direction="dgrad", layout=FIRST)]),
+        # A tensor that is the same in both layouts has no say, unless all are.
+        (f"{MIOPEN} -f NCHW -y 1 -x 1", [layer(kernel=1)]),
+        (f"{MIOPEN} -f NCHW -g 64", [layer(groups=64)]),
+        (f"{MIOPEN} -I NCHW -c 1", [layer(in_channels=1)]),
+        (f"{MIOPEN_NCHW} -H 1 -W 1 -y 1 -x 1 -p 0 -q 0", [layer(size=(1, 1), kernel=1, padding=0, layout=FIRST)]),
+        (CUTLASS.replace("nhwc", "nchw"), [layer(layout=FIRST)]),
+        (f"{CUTLASS} --Activation=f16:* --Filter=*:unknown --Output=f32", [layer()]),
+        (f"{CUTLASS} --Activation=f16 --Filter=f16:nchw", [layer(layout=FIRST)]),
+        (f"{CUTLASS} --Activation=f16:nchw,bf16:nhwc", [layer(layout=FIRST), layer(dtype="bf16")]),
+        (RESULT.replace(":nhwc", ":nchw"), [layer(layout=FIRST)]),
+        (RESULTS_CSV.replace(":nhwc", ":nchw"), [layer(layout=FIRST)]),
+    ],
+)
+def test_a_problem_keeps_the_layout_of_its_command(read, caplog, text, expected):
+    imported = read(text)
+    assert (imported.problems, imported.skipped, caplog.messages) == (expected, [], [])
+    assert all(problem.name == problem.summary for problem in imported.problems)
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "note"),
+    [
+        (f"{MIOPEN_NCHW} -I NHWC", LAST, "the input's layout, channels_last, for the output and filter"),
+        (f"{MIOPEN_NCHW} -f NHWC", FIRST, "the input's layout, channels_first, for the filter"),
+        (f"{MIOPEN_NCHW} -O NHWC -H 1 -W 1 -p 2", LAST, "the output's layout, channels_last, for the filter"),
+        (f"{CUTLASS} --Output=f16:nchw --n=1,2", LAST, "the input's layout, channels_last, for the output"),
+    ],
+)
+def test_layouts_that_differ_give_one_with_one_note(read, caplog, text, layout, note):
+    assert {problem.layout for problem in read(f"{text}\n" * 3).problems} == {layout}
+    assert caplog.messages == [f"line 1 and 2 more: taking {note} too"]
+
+
+def test_a_given_layout_replaces_any_that_is_stated(read, caplog):
+    search = LOGGED.replace("LogCmd", "LogCmdFind")
+    calls = [MIOPEN_NCHW, f"{MIOPEN_NCHW} -I NHWC", f"{MIOPEN_NCHW} -Z 1 -L 4", f"{CUTLASS} --Filter=f16:c32rsk32"]
+    imported = read("\n".join([search, *calls, ""]), layout=FIRST)
+    assert (counts(imported), imported.skipped, caplog.messages) == ({layer(layout=FIRST): 4}, [], [])
 
 
 def test_a_data_gradient_has_no_bias(read):
@@ -166,6 +216,12 @@ def test_commands_as_people_paste_them(read, text):
         (f"{MIOPEN} -n -c 4 -k 8", "expected a flag"),
         (f"{MIOPEN} --batch_size 4", "did you mean --batchsize?"),
         (f"{MIOPEN} -g 5", "5 does not divide"),
+        (f"{MIOPEN} -f CHWN", "the filter's layout CHWN is neither channels first nor last; give --layout"),
+        (f"{MIOPEN_NCHW} --tensor_vect 1 --vector_length 8", "the input's layout NCHWc8 is neither"),
+        (f"{MIOPEN} --output_layout NHWC", "did you mean --out_layout?"),
+        (f"{CUTLASS} --Activation=f16:nc32hw32", "the input's layout nc32hw32 is neither"),
+        (f"{CUTLASS} --Activation=s8:nc32hw32", "s8 data"),
+        (f"{CUTLASS} --n=1:20000 --Filter=f16:nhwc,f16:nchw,f16", "expands to 60,000 problems"),
         (f"{CUTLASS} --conv_kind=dgrad,bgrad", "unknown --conv_kind 'bgrad'"),
         (f"{CUTLASS} --conv_kind=all --n=1:20000", "expands to 60,000 problems"),
         (f"{CUTLASS} --Activation=s8:nhwc", "s8 data"),
@@ -231,6 +287,11 @@ def test_a_text_that_is_cut_anywhere_gives_no_wrong_layer(read, before, last):
 
 def test_a_data_gradients_result_that_is_cut_does_not_take_the_dtype_of_its_output(read):
     imported = read(DGRAD_RESULT[: DGRAD_RESULT.index("--Filter")].rstrip("\\ \n"))
+    assert (imported.problems, len(imported.skipped)) == ([], 1)
+
+
+def test_a_result_that_is_cut_before_its_layout_takes_no_default(read):
+    imported = read(RESULT[: RESULT.index("f16:") + len("f16:")])
     assert (imported.problems, len(imported.skipped)) == ([], 1)
 
 

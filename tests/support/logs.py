@@ -2,7 +2,9 @@
 
 import rows
 
-MIOPEN = "./bin/MIOpenDriver convfp16 -n 32 -c 64 -H 56 -W 56 -k 64 -y 3 -x 3 -p 1 -q 1 -m conv -g 1 -F 1 -t 1"
+NHWC = "--in_layout NHWC --fil_layout NHWC --out_layout NHWC"
+MIOPEN = f"./bin/MIOpenDriver convfp16 -n 32 -c 64 -H 56 -W 56 -k 64 -y 3 -x 3 -p 1 -q 1 {NHWC} -m conv -g 1 -F 1 -t 1"
+MIOPEN_NCHW = MIOPEN.replace(f" {NHWC}", "")  # MIOpen logs no layout that is the default
 CUTLASS = "cutlass_profiler --operation=Conv2d --conv_kind=fprop --n=32 --h=56 --w=56 --Activation=f16:nhwc"
 LOGGED = f"MIOpen(HIP): Command [LogCmdConvolution] {MIOPEN}"
 RESULT = """

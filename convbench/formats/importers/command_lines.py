@@ -1,5 +1,6 @@
 """The problems of a text that holds other tools' commands and results, each with its number of calls."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -10,10 +11,13 @@ from convbench.errors import InputError
 from convbench.formats.fields import MAX_PROBLEMS
 from convbench.formats.importers.cutlass import cutlass_problems
 from convbench.formats.importers.imported import Imported, Skipped, Unsupported
+from convbench.formats.importers.layouts import Note
 from convbench.formats.importers.miopen import miopen_problems
 from convbench.formats.importers.pasted_text import MIOPEN, Command, find_commands
 from convbench.formats.text import error_at, read_text
 from convbench.problem import Problem, ProblemError
+
+log = logging.getLogger("convbench")
 
 MAX_TEXT_MIB = 256
 
@@ -28,8 +32,11 @@ _TYPOGRAPHY = {
 }
 
 
-def import_command_lines(path: Path) -> Imported:
-    """The convolutions of every MIOpenDriver and cutlass_profiler command and result in a text file."""
+def import_command_lines(path: Path, layout: str | None = None) -> Imported:
+    """The convolutions of every MIOpenDriver and cutlass_profiler command and result in a text file.
+
+    A `layout` replaces those that they state, even one that no problem can have.
+    """
     lines: dict[Command, list[int]] = {}  # a training log repeats each command at every step
     for line, command in find_commands(read_text(path, MAX_TEXT_MIB)):
         lines.setdefault(command, []).append(line)
@@ -38,15 +45,20 @@ def import_command_lines(path: Path) -> Imported:
     log_ends_commands = any(command.logged and _END_OF_LOGGED.search(command.arguments) for command in lines)
     calls: Counter[Problem] = Counter()
     skipped: list[tuple[int, str]] = []
+    noted: dict[Note, list[int]] = {}
     for command, numbers in lines.items():
         fault = command.fault or _cut_off(command, lines, log_ends_commands)
-        for each in [fault] if fault else _parse(command):
+        for each in [fault] if fault else _parse(command, layout):
             if isinstance(each, str):
                 skipped += [(number, each) for number in numbers]
+            elif isinstance(each, Note):
+                noted.setdefault(each, []).extend(numbers)
             else:
                 calls[each] += len(numbers) if command.is_call else 0
         if len(calls) > MAX_PROBLEMS:
             raise error_at(path, numbers[0], f"the commands are past the limit of {MAX_PROBLEMS:,} distinct problems")
+    for note, (first, *others) in noted.items():
+        log.warning("line %d%s: %s", first, f" and {len(others)} more" if others else "", note.text)
     return Imported(
         [replace(problem, count=count) if count > 1 else problem for problem, count in calls.items()],
         [Skipped(f"line {number}", reason) for number, reason in sorted(skipped)],
@@ -57,14 +69,15 @@ def _words(command: Command) -> list[str]:
     return command.arguments.translate(_TYPOGRAPHY).split()
 
 
-def _parse(command: Command) -> list[Problem | str]:
-    """A command's problems, and once each the reasons for what it cannot give."""
+def _parse(command: Command, layout: str | None) -> list[Problem | Note | str]:
+    """A command's problems, and once each its notes and the reasons for what it cannot give."""
     words = _words(command)
     try:
-        found = list(miopen_problems(words, command.logged) if command.tool == MIOPEN else cutlass_problems(words))
+        if command.tool == MIOPEN:
+            return list(miopen_problems(words, command.logged, layout))
+        return list(dict.fromkeys(cutlass_problems(words, layout)))
     except (Unsupported, ProblemError) as error:
         return [str(error)]
-    return list(dict.fromkeys(found))
 
 
 def _cut_off(command: Command, others: Iterable[Command], log_ends_commands: bool) -> str:

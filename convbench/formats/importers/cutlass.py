@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 from convbench.formats.fields import MAX_PROBLEMS, closest, parse_whole
 from convbench.formats.importers.imported import Unsupported
+from convbench.formats.importers.layouts import Note, in_stated_layout
 from convbench.problem import ELEMENT_BYTES, Problem, ProblemError
 
 # By the flag of an input extent, those of the filter's and the output's.
@@ -24,9 +26,11 @@ _DTYPE_FLAGS = {
     "dgrad": ("filter", "output", "activation"),
     "wgrad": ("activation", "output", "filter"),
 }
+_TENSORS = {"activation": "input", "output": "output", "filter": "filter"}  # by flag, whose value is dtype[:layout]
+_ANY = re.compile(r"(?<![^:,])(?:\*|unknown)(?![^:,])")  # as a whole dtype or layout
 _SHAPE_FLAGS = (*"ndhwcktrszpqg", *_STEPS)
 _NAMES = {
-    **{name: name for name in (*_SHAPE_FLAGS, "operation", "conv_kind", "activation", "filter", "output", "kernels")},
+    **{name: name for name in (*_SHAPE_FLAGS, "operation", *_TENSORS, "conv_kind", "kernels")},
     **{
         f"{tensor}_{n}": n
         for tensor, names in (("input", "ndhwc"), ("filter", "ktrs"), ("output", "zpq"))
@@ -36,25 +40,39 @@ _NAMES = {
 }
 
 
-def cutlass_problems(words: Sequence[str]) -> Iterator[Problem | str]:
-    """Each problem, or the reason why a combination of values gives none."""
+class _Tensor(NamedTuple):
+    """What a command leaves open is empty. With no layout at all, the profiler's float kernels are channels last."""
+
+    role: str
+    dtype: str
+    layout: str
+
+
+def cutlass_problems(words: Sequence[str], layout: str | None) -> Iterator[Problem | Note | str]:
+    """Each problem, or the reason why a combination of values gives none. A `layout` replaces the command's."""
     flags, faults = _flags(words)
     operation = _operation(flags)  # first, since another operation has other flags
     if faults:
         raise Unsupported(faults[0])
-    kinds = _kinds(flags)
+    tensors = {kind: _tensors(flags, kind) for kind in _kinds(flags)}
     sweeps = {name: _numbers(name, flags[name]) for name in _SHAPE_FLAGS if name in flags}
-    if (total := len(kinds) * prod(map(len, sweeps.values()))) > MAX_PROBLEMS:
+    combinations = sum(prod(map(len, lists)) for lists in tensors.values())
+    if (total := combinations * prod(map(len, sweeps.values()))) > MAX_PROBLEMS:
         raise Unsupported(f"expands to {total:,} problems; the limit is {MAX_PROBLEMS:,}")
-    for kind in kinds:
-        for dtype in _dtypes(flags, kind):
+    for kind, lists in tensors.items():
+        for chosen in product(*lists):
+            dtype = chosen[0].dtype or "f16"
             if dtype not in ELEMENT_BYTES:
                 yield f"{dtype} data is not one of {', '.join(ELEMENT_BYTES)}"
                 continue
+            stated = {tensor.role: tensor.layout for tensor in chosen}
             for values in product(*sweeps.values()):
                 numbers = _DEFAULTS[operation] | dict(zip(sweeps, values, strict=True))
                 try:
-                    yield _problem(kind, dtype, "dhw" if operation == "conv3d" else "hw", numbers)
+                    problem = _problem(kind, dtype, "dhw" if operation == "conv3d" else "hw", numbers)
+                    problem, notes = in_stated_layout(problem, stated, layout)
+                    yield problem
+                    yield from notes
                 except (Unsupported, ProblemError) as error:
                     yield str(error)
 
@@ -105,10 +123,15 @@ def _kinds(flags: Mapping[str, str]) -> list[str]:
     return [kind for kind in _DTYPE_FLAGS if {kind, "*", "all"} & set(named)]
 
 
-def _dtypes(flags: Mapping[str, str], kind: str) -> list[str]:
-    tensors = next((flags[name] for name in _DTYPE_FLAGS[kind] if name in flags), "*")
-    dtypes = (tensor.partition(":")[0] for tensor in tensors.split(","))
-    return list(dict.fromkeys("f16" if dtype in ("*", "") else dtype for dtype in dtypes))
+def _tensors(flags: Mapping[str, str], kind: str) -> list[list[_Tensor]]:
+    """The distinct values of each tensor's flag. The first gives the dtype, and the others only their layout."""
+    source = next((name for name in _DTYPE_FLAGS[kind] if name in flags), "activation")
+    lists = []
+    for name in dict.fromkeys((source, *_TENSORS)):
+        values = (value.partition(":") for value in _ANY.sub("", flags.get(name, "")).split(","))
+        tensors = (_Tensor(_TENSORS[name], dtype if name == source else "", layout) for dtype, _, layout in values)
+        lists.append(list(dict.fromkeys(tensors)))
+    return lists
 
 
 def _numbers(name: str, text: str) -> list[int]:

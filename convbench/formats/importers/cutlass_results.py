@@ -42,9 +42,9 @@ class ResultsReader:
         kind, self._kind = self._kind, ""
         if not kind and (self.after_command or not arguments.startswith("--conv_kind")):
             return None
-        # The profiler prints the whole shape before the flag that has the dtype.
+        # The profiler prints the whole shape before the flag that has the dtype and the layout.
         last_flag = "--Filter" if "--conv_kind=dgrad" in arguments else "--Activation"
-        if open_ended and not re.search(rf"{last_flag}=\w+:", arguments):
+        if open_ended and not re.search(rf"{last_flag}=\w+:\w", arguments):
             return ProfilerRow("", f"cut off: the text ends before this result's {last_flag}")
         return ProfilerRow(f"--operation={kind} {arguments}" if kind else arguments)
 

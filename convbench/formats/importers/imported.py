@@ -18,6 +18,10 @@ def in_direction(layer: Problem, direction: str) -> Problem:
     return _changed(layer, direction=direction, bias=layer.bias and direction != "dgrad")
 
 
+def in_layout(problem: Problem, layout: str) -> Problem:
+    return problem if layout == problem.layout else _changed(problem, layout=layout)
+
+
 class Unsupported(Exception):
     """A convolution has no equal among problems. The message is the reason."""
 
@@ -42,6 +46,9 @@ class Imported:
 
     def with_dtype(self, dtype: str) -> Self:
         return self.of([*(_changed(problem, dtype=dtype) for problem in self.problems), *self.skipped])
+
+    def with_layout(self, layout: str) -> Self:
+        return self.of([*(in_layout(problem, layout) for problem in self.problems), *self.skipped])
 
     def skipped_lines(self) -> list[str]:
         """A line a reason, naming everything that was skipped for it."""

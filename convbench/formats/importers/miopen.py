@@ -1,10 +1,11 @@
 """The arguments of MIOpenDriver as problems: one for each direction that it runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from convbench.formats.fields import closest, parse_whole
 from convbench.formats.importers.imported import Unsupported, in_direction
+from convbench.formats.importers.layouts import Note, in_stated_layout
 from convbench.problem import Axes, Problem
 
 _DTYPES = {"conv": "f32", "convfp16": "f16", "convbfp16": "bf16"}
@@ -19,6 +20,11 @@ _FLAGS = {
     "forw": ("-F", "0"),
     "mode": ("-m", "conv"),
     "pad_mode": ("-z", "default"),
+    # Each takes its default whatever the others say. With three axes that is NCDHW, which means the same.
+    "in_layout": ("-I", "NCHW"),
+    "out_layout": ("-O", "NCHW"),
+    "fil_layout": ("-f", "NCHW"),
+    "vector_length": ("-L", "1"),
     **{
         f"{stem}_{axis}": (f"-{letter}", default)
         for stem, letters, default in (
@@ -34,10 +40,11 @@ _FLAGS = {
 }
 _NAMES = {spelling: name for name, (short, _) in _FLAGS.items() for spelling in (short, f"--{name}")}
 _DIRECTION_BITS = {"forward": 1, "dgrad": 2, "wgrad": 4}  # of -F, where 0 stands for all
+_LAYOUT_FLAGS = {"input": "in_layout", "output": "out_layout", "filter": "fil_layout"}
 
 
-def miopen_problems(words: Sequence[str], logged: bool = False) -> Iterator[Problem | str]:
-    """`logged` says that MIOpen wrote the command itself."""
+def miopen_problems(words: Sequence[str], logged: bool, layout: str | None) -> Iterator[Problem | Note]:
+    """`logged` says that MIOpen wrote the command itself. A `layout` replaces the command's."""
     operation, *arguments = words or [""]
     if operation not in _DTYPES:
         eight_bit = operation.startswith("conv") and "8" in operation
@@ -80,7 +87,15 @@ def miopen_problems(words: Sequence[str], logged: bool = False) -> Iterator[Prob
     )
     # Its `same` pads both ends alike, rounding down.
     layer = replace(problem, padding_end=problem.padding, name="")
+    layer, notes = in_stated_layout(layer, _layouts(flags), layout)
+    yield from notes
     yield from (in_direction(layer, direction) for direction in directions)
+
+
+def _layouts(flags: Mapping[str, str]) -> dict[str, str]:
+    """By tensor. `-L 4` packs the channels of each in fours, which the driver calls NCHWc4."""
+    packing = "" if flags["vector_length"] == "1" else f"c{flags['vector_length']}"
+    return {tensor: flags[name] + packing for tensor, name in _LAYOUT_FLAGS.items()}
 
 
 def _directions(mask: int) -> list[str]:

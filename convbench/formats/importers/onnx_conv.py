@@ -45,6 +45,7 @@ def node_problem(node: NodeProto, name: str, flow: Dataflow) -> Problem:
         "dilation": settings.get("dilations") or 1,
         "groups": groups,
         "bias": bool(bias_name),
+        "layout": "channels_first",  # ONNX defines both operators so, for the weights too
     }
     return (_transposed if transposed else _plain)(fields, settings, auto_pad)
 
