@@ -18,7 +18,7 @@ import click
 import torch
 import torch._functorch.config
 import torch._inductor.config
-from networks import on_the_host, set_up, step
+from networks import captured, on_the_host, results_of, set_up, step
 
 from convbench.torch import compile_report
 from convbench.torch.eager.timing import replay_us
@@ -29,7 +29,7 @@ CASES = (
     *("infer:convnext_tiny:64", "infer:unet:8", "infer:sd_vae_decoder:1", "infer:hifigan:4", "infer:r3d_18:8"),
 )
 BACKENDS = "inductor", "convbench"
-ROUNDS, WARM_UPS = 20, 3
+ROUNDS = 20
 MAX_ERROR_RATIO = 2
 
 
@@ -40,11 +40,6 @@ class Figures(NamedTuple):
 
 class _NotYetError(Exception):
     pass
-
-
-def results_of(model: Any, y: Any) -> list[Any]:
-    gradients = [each.grad.flatten() for each in model.parameters() if each.grad is not None]
-    return [y.float(), torch.cat(gradients)] if gradients else [y.float()]
 
 
 class Contender:
@@ -67,13 +62,8 @@ class Contender:
         return run
 
     def capture(self) -> Any:
-        self._may_run, stream, graph = True, torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(WARM_UPS):
-                step(self.model, self._x, self.model.training)
-        with torch.cuda.graph(graph, stream=stream):
-            self.y = step(self.model, self._x, self.model.training)
+        self._may_run = True
+        graph, self.y = captured(self.model, self._x)
         return graph
 
 

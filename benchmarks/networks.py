@@ -1,4 +1,4 @@
-"""The whole models that the benchmarks run, with random weights."""
+"""The whole models that the benchmarks run, with random weights, and how they run them."""
 
 import copy
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import torch._inductor.config
 from torch import nn
 
 IMAGE, CLIP = (3, 224, 224), (3, 16, 112, 112)
+WARM_UPS = 3
 LAYOUTS = {3: torch.channels_last, 4: torch.channels_last_3d}  # by a sample's axes. PyTorch has none for 1D
 
 
@@ -108,9 +109,26 @@ def set_up(case: str, backend: str, model: Any, x: Any, channels_last: Any) -> t
 
 def step(model: Any, x: Any, autocast: bool) -> Any:
     """A forward pass. In training mode the backward pass too, with no optimiser."""
-    model.zero_grad()
+    if model.training:
+        model.zero_grad()
     with torch.set_grad_enabled(model.training), torch.autocast("cuda", torch.bfloat16, autocast, cache_enabled=False):
         y = model(x)
     if model.training:
         y.float().square().mean().backward()
     return y.detach()
+
+
+def results_of(model: Any, y: Any) -> list[Any]:
+    gradients = [each.grad.flatten() for each in model.parameters() if each.grad is not None]
+    return [y.float(), torch.cat(gradients)] if gradients else [y.float()]
+
+
+def captured(model: Any, x: Any) -> tuple[Any, Any]:
+    """A CUDA graph of a step, and the output that it writes."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(WARM_UPS):
+            step(model, x, autocast=model.training)
+    with torch.cuda.graph(graph, stream=stream):
+        return graph, step(model, x, autocast=model.training)

@@ -7,7 +7,7 @@ for config in configs/*.yaml; do
   name=$(basename "$config" .yaml)
   case $name in hard_*) continue ;; esac
   convbench sweep "$config" -o "results/h100/$name.csv"
-  case $name in *_fused | *gradients | transposed) continue ;; esac
+  case $name in *_fused | *gradients | transposed | channels_first) continue ;; esac
   convbench sweep "$config" --no-dependent-launch -o "results/h100-no-dependent-launch/$name.csv"
 done
 convbench tune results/h100/*.csv --export convbench/library/h100.json

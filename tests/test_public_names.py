@@ -64,7 +64,7 @@ def test_a_models_problems_become_a_sweep_file(tmp_path):
 
     found = convbench.torch.problems(torch.nn.Conv2d(8, 16, 3, bias=False).half(), torch.ones(1, 8, 10, 12).half())
     write_sweep(tmp_path / "sweep.yaml", found.problems)
-    assert read_sweep(tmp_path / "sweep.yaml") == [make()]
+    assert read_sweep(tmp_path / "sweep.yaml") == [make(layout="channels_first")]
     assert (found.skipped, list(found.skipped_lines())) == ([], [])
 
 
@@ -79,3 +79,13 @@ def test_accelerate_and_its_report():
     times = {"pytorch": Times(device_us=10.0, host_us=5.0), "convbench": Times(device_us=4.0, host_us=5.0)}
     report = Report(layers=[Layer(problem=make(), reason="", **times)], skipped=[])
     assert (report.layers[0].switched, report.saving_us) == (True, 6.0)
+
+
+def test_the_compile_backend_and_its_report():
+    torch = pytest.importorskip("torch")
+    from convbench.torch import CompileReport, Decision, compile_report
+
+    assert "convbench" in torch.compiler.list_backends()
+    assert isinstance(compile_report(), CompileReport)
+    left = Decision(layer="conv", problem=make(), kernel="", fused=(), reason="slower")
+    assert (CompileReport(decisions=[left]).left, CompileReport(decisions=[left]).taken) == ([left], [])

@@ -15,13 +15,13 @@ from paths import DATA
 from rows import LATER, in_context, make, problem, race, row
 
 from convbench import Problem, select
-from convbench.algorithms import ALGORITHMS, KERNELS, Candidate, ranked
+from convbench.algorithms import ALGORITHMS, KERNELS, Candidate, candidates, ranked
 from convbench.analysis.compare import compare
 from convbench.analysis.merging import merged_outcomes, timed, updated
 from convbench.analysis.ranking import rank
 from convbench.analysis.rule import Rule, Verdict
 from convbench.cli import main
-from convbench.device import H100
+from convbench.device import H100, KNOWN_DEVICES
 from convbench.errors import InputError
 from convbench.formats.results import COLUMNS, read_results, read_results_to_rewrite, write_results
 from convbench.formats.sweep_file import read_sweep, write_sweep
@@ -160,23 +160,20 @@ def test_a_gradient_or_transposed_layer_is_planned_tuned_and_selected(layer):
     assert f"{layer.summary}\n  {chosen}\n  exact" in command("select a.yaml --table a.json --device h100").stdout
 
 
-def test_a_problem_that_no_kernel_takes_is_refused_with_the_field():
-    layer, reason = CHANGED["layout"], "layout: channels_first"
-    write_sweep(Path("a.yaml"), [layer])
-    planned = command("plan a.yaml --list --device h100").stdout
-    assert all(f"{algorithm} refuses: it does not take {reason}" in planned for algorithm in ALGORITHMS)
-    for line in ("select a.yaml --device h100", "run a.yaml", "run a.yaml -c direct"):
-        result = command(line)
-        assert (result.exit_code, result.stdout) == (2, "")
-        assert f"no kernel takes {reason}" in result.stderr
-    with pytest.raises(InputError, match=f"no kernel takes {reason}"):
-        select(layer, "h100", table_of(PLAIN, layer))
+@pytest.mark.parametrize("field", CHANGED)
+def test_the_direct_family_takes_every_value_on_any_gpu(field):
+    assert candidates(Case(CHANGED[field], KNOWN_DEVICES["a100"]), "direct")
+
+
+def test_what_a_kernel_does_not_declare_is_refused_with_the_field():
+    write_sweep(Path("a.yaml"), [CHANGED["direction"]])
+    assert "im2col refuses: it does not take direction: dgrad" in command("plan a.yaml --list --device h100").stdout
 
 
 @pytest.mark.parametrize("field", VARIANT_DEFAULTS)
 def test_only_an_entry_that_shares_its_tuning_bears_on_a_plain_problem(field):
     source = select(PLAIN, "h100", table_of(CHANGED[field])).source
-    assert source == ("exact" if field in ("activation", "residual") else "estimate")
+    assert source == {"activation": "exact", "residual": "exact", "layout": "near"}.get(field, "estimate")
 
 
 def test_a_report_tells_variants_of_one_name_apart():

@@ -9,11 +9,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from convbench.algorithms import direct, im2col, tiling2d, tma
-from convbench.algorithms.common.estimates import coefficients_for
+from convbench.algorithms.common.estimates import coefficients_for, transposes_us
+from convbench.algorithms.common.transpose import with_transposes
 from convbench.plan.case import Case, Refusal, require
+from convbench.plan.channels_first import transposed_operands
 from convbench.plan.kernel import Coefficients, Kernel
 from convbench.plan.launch import Plan
-from convbench.plan.plain_form import plain_form
 
 KERNELS: dict[str, Kernel[Any]] = {
     kernel.name: kernel for kernel in (*tma.KERNELS, *im2col.KERNELS, *tiling2d.KERNELS, *direct.KERNELS)
@@ -52,11 +53,13 @@ class Candidate(NamedTuple):
         return KERNELS[self.kernel].family
 
     def estimate_us(self, case: Case, fit: Coefficients | None = None) -> float:
-        fit = fit or coefficients_for(case.device.name)
-        return KERNELS[self.kernel].estimate_us(plain_form(case), self.config, fit)
+        fit, form = fit or coefficients_for(case.device.name), KERNELS[self.kernel].form(case)
+        own_us = KERNELS[self.kernel].estimate_us(form, self.config, fit)
+        return own_us + transposes_us(case, transposed_operands(case, form), fit) if case.planes else own_us
 
     def plan(self, case: Case) -> Plan:
-        return KERNELS[self.kernel].plan(plain_form(case), self.config)
+        form = KERNELS[self.kernel].form(case)
+        return with_transposes(KERNELS[self.kernel].plan(form, self.config), case, transposed_operands(case, form))
 
     def resized(self, case: Case) -> "Candidate | None":
         """For a candidate of the same layer at another batch or size: the nearest that this case can plan, if any."""
@@ -64,7 +67,7 @@ class Candidate(NamedTuple):
         if resized is None:
             return self if offers(case, self) else None
         try:
-            config = resized(plain_form(case), self.config)
+            config = resized(KERNELS[self.kernel].form(case), self.config)
         except Refusal:
             return None
         return None if config is None else Candidate(self.kernel, config)

@@ -37,7 +37,8 @@ def set_count(problem: Problem, device: Device, cache: str) -> int:
 
 def needed_bytes(problem: Problem, device: Device, cache: str) -> int:
     """At most, for a candidate with no workspace."""
-    return problem.operand_bytes * set_count(problem, device, cache) + OVERHEAD_BYTES
+    twins = problem.layout == "channels_first"  # its validation has a set that lies channels last
+    return problem.operand_bytes * (set_count(problem, device, cache) + twins) + OVERHEAD_BYTES
 
 
 def free_bytes() -> int:

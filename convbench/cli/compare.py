@@ -33,7 +33,7 @@ def command(base: Path, new: Path, markdown: Path | None, tolerance: float, ever
     from convbench.analysis.compare import compare
     from convbench.analysis.markdown import comparison_markdown
     from convbench.analysis.terminal import print_comparisons
-    from convbench.cli.console import out
+    from convbench.console import out
     from convbench.formats.results import read_results
 
     if isnan(tolerance):  # it passes the check of the range

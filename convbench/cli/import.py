@@ -84,7 +84,7 @@ def command(
     Problems keep the source's layout. ONNX is channels first. Unless a command says otherwise, MIOpenDriver is channels
     first and cutlass_profiler channels last.
     """
-    from convbench.cli.console import note
+    from convbench.console import note
     from convbench.formats.sweep_yaml import sweep_yaml
 
     if output:

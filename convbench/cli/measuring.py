@@ -1,16 +1,14 @@
 """Running a sweep from a command: the choice of GPUs, and progress on stderr."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-from convbench.analysis.text import named_variant, plain
+from convbench.analysis.text import named_variant
 from convbench.bench.job import Options
 from convbench.bench.sweep import local_pool, sweep
 from convbench.bench.workers.pool import Pool
-from convbench.cli.console import err, note
+from convbench.console import err, note, progress_bar
 from convbench.cuda.driver import device_count
 from convbench.errors import InputError, NoGpuError
 from convbench.measurement import Row
@@ -49,16 +47,15 @@ def measured(
 ) -> Iterator[list[Row]]:
     """The rows of a sweep. Write `output` inside the block: until that ends well, a rerun resumes."""
     pool = _pool(devices, scheduler)
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
-        task = bar.add_task("starting", total=len(problems))
+    with ExitStack() as showing:
+        count_done = showing.enter_context(progress_bar(len(problems)))
 
         def advance(problem: Problem, resumed: bool) -> None:
-            bar.update(task, advance=1, description=plain(named_variant(problem)))
+            done = count_done(problem)
             if resumed or not err.is_terminal:
                 origin = " (from the interrupted sweep)" if resumed else ""
-                note(f"[{bar.tasks[0].completed:.0f}/{len(problems)}] {named_variant(problem)}{origin}")
+                note(f"[{done}/{len(problems)}] {named_variant(problem)}{origin}")
 
         with sweep(problems, options, pool, str(output.resolve()), advance) as results:
-            bar.stop()
+            showing.close()
             yield [row for rows in results.values() for row in rows]

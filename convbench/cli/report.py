@@ -20,7 +20,7 @@ def command(files: tuple[Path, ...], html: Path | None) -> None:
     from convbench.analysis.summary import by_time_lost
     from convbench.analysis.terminal import print_summary
     from convbench.analysis.text import counted
-    from convbench.cli.console import note, out
+    from convbench.console import note, out
     from convbench.errors import InputError
     from convbench.formats.results import read_results
 

@@ -25,7 +25,7 @@ def command(
     from convbench.algorithms import Candidate, offers
     from convbench.analysis.text import floor_clause
     from convbench.cuda.driver import describe
-    from convbench.library.selector import require_a_kernel, select
+    from convbench.library.selector import select
     from convbench.plan.case import Case
 
     problem, *others = shared.chosen_problems(files, patterns, directions)
@@ -33,7 +33,6 @@ def command(
         alone_in_direction = all(other.direction != problem.direction for other in others)
         example = f"-d {problem.direction}" if alone_in_direction else f"-p '{problem.summary}'"
         raise InputError(f"that is {1 + len(others)} problems: choose one, as with {example}")
-    require_a_kernel(problem)
     candidate = Candidate.parse(config) if config else select(problem).candidate
     case = Case(problem, describe(0))
     if not offers(case, candidate):

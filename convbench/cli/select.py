@@ -32,17 +32,15 @@ def command(
 ) -> None:
     """Say which candidate the library picks for each problem, and why. Needs no GPU."""
     from convbench.analysis.text import counted, named_shape
-    from convbench.cli.console import note
+    from convbench.console import note
     from convbench.formats.csv_table import csv_text
     from convbench.formats.fields import problem_cells
-    from convbench.library.selector import require_a_kernel, select
+    from convbench.library.selector import select
     from convbench.library.table import read_table
     from convbench.library.tables import user_table
 
     table = read_table(table_path) if table_path else None
     problems, device = shared.chosen_problems(files, patterns, directions), shared.chosen_device(device_name)
-    for problem in problems:  # before anything is printed
-        require_a_kernel(problem)
     if (own := table or user_table()) and device.name not in own.devices:
         note(f"the table has no entry for {device.name}; its devices: {', '.join(own.devices) or 'none'}")
     selections = ((problem, select(problem, device, table)) for problem in problems)

@@ -25,7 +25,7 @@ def _save(path: Path, rows: list[Row], algorithms: Sequence[str], *, update: boo
     """With `update`, the file keeps what the sweep did not measure."""
     from convbench.analysis.merging import timed, updated
     from convbench.analysis.text import counted
-    from convbench.cli.console import note
+    from convbench.console import note
     from convbench.formats.results import write_results
 
     if has_content(path) and not timed(rows):
@@ -77,8 +77,8 @@ def command(
     from convbench.analysis.summary import summarise
     from convbench.analysis.terminal import print_summary
     from convbench.bench.job import Options
-    from convbench.cli.console import out
     from convbench.cli.measuring import measured
+    from convbench.console import out
 
     problems = shared.chosen_problems(files, patterns, directions)
     path = output or Path("results") / f"{files[0].stem}.csv"

@@ -32,7 +32,7 @@ def _results(path: Path) -> list[Row] | None:
 
 def _print_notes(ranking: "Ranking") -> None:
     from convbench.analysis.text import counted
-    from convbench.cli.console import note
+    from convbench.console import note
     from convbench.cuda.compiler import kernel_hash
 
     older = sum(entry.kernel_hash != kernel_hash() for entries in ranking.table.devices.values() for entry in entries)
@@ -50,7 +50,7 @@ def _print_notes(ranking: "Ranking") -> None:
 def _export(path: Path, rows: list[Row]) -> None:
     from convbench.analysis.ranking import rank
     from convbench.analysis.text import counted
-    from convbench.cli.console import note
+    from convbench.console import note
     from convbench.library.table import write_table
 
     ranking = rank(rows)
@@ -68,8 +68,8 @@ def _measure_and_export(path: Path, rows: list[Row], sweeps: Sequence[Path]) -> 
     from convbench.analysis.summary import summarise
     from convbench.analysis.terminal import print_summary
     from convbench.bench.job import Options
-    from convbench.cli.console import out
     from convbench.cli.measuring import measured
+    from convbench.console import out
 
     with measured(problems, Options(), path) as fresh:
         outcomes = summarise(fresh)
@@ -89,7 +89,7 @@ def command(files: Sequence[Path], export: Path) -> None:
     A FILE is a results CSV, or a sweep file, which is measured on the GPU. With no FILE, every results CSV below
     results/ is read.
     """
-    from convbench.cli.console import note
+    from convbench.console import note
 
     paths = files or sorted(path for path in RESULTS_FOLDER.rglob("*.[cC][sS][vV]") if not path.name.startswith("."))
     if not paths:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,8 @@ from convbench.library.selector import choices
 from convbench.library.views import View
 from convbench.plan.case import Case
 from convbench.plan.launch import Plan
-from convbench.plan.layout import Placement
+from convbench.plan.layout import Placement, Planes
+from convbench.plan.sizes import dense_strides
 
 if TYPE_CHECKING:
     from convbench.library.torch_gradients import DifferentiableCall
@@ -52,7 +54,11 @@ def tf32_overridden() -> bool:
 
 
 def _placement(direction: str, role: str, view: View) -> Placement | None:
-    """None if the kernels cannot use the operand where it lies."""
+    """None if no plan can use the operand where it lies."""
+    if view.lies_as_planes:
+        placement = Placement(view.steps, view.alignment)
+        planes = Planes.of(view.shape, placement)
+        return placement if role not in ("w", "dw") or (planes and planes.is_dense(view.shape[-1])) else None
     if role in ("x", "dy") and direction != "wgrad":
         return Placement(view.steps, view.alignment) if view.pixel_strides else None
     if role in ("x", "dx", "y", "dy", "residual"):
@@ -83,6 +89,9 @@ def new_call(
     if first.shape[0]:
         layout = {role: at for role, view in operands.items() if (at := _placement(problem.direction, role, view))}
         copies = {role: view.shape for role, view in operands.items() if role not in layout}
+        layout |= {role: Placement(dense_strides(shape)) for role, shape in copies.items()}
+        if any(view.lies_as_planes for role, view in operands.items() if role in ("x", "dx", "y", "dy")):
+            problem = replace(problem, layout="channels_first")  # whose table entries then serve
         plans = plans_for(Case(problem, describe(first.ordinal), layout, extras=extras))
         launcher = first_that_builds(plans, first.ordinal, operands)
     call = Call(arrays, [*inputs], results, launcher, copies)

@@ -18,17 +18,18 @@ from convbench.problem import Problem
 
 NEIGHBOURS = 3
 MAX_DISTANCE = 6.0  # in the doublings that `_position` counts
+LAYOUT_DISTANCE = 3.0
 # Up to this many entries of an operation are estimated when the first is needed, so that no later shape pays for it.
 MAX_PREPARED = 1000
 
 
 def _kind(p: Problem) -> Hashable:
     """Equal for problems that the same kernels compete for, on the same paths."""
-    return p.precision, p.kind, p.direction, p.transposed, p.layout
+    return p.precision, p.kind, p.direction, p.transposed
 
 
 def _position(p: Problem) -> list[float]:
-    """Each figure's doublings, times its weight."""
+    """Each figure's doublings, times its weight, and then the layout."""
     weighted = (
         (p.pixels, 0.6),
         (p.in_channels // p.groups, 1.0),
@@ -39,7 +40,7 @@ def _position(p: Problem) -> list[float]:
         (max(p.dilation), 0.5),
         (p.out_size[-1], 0.3),
     )
-    return [weight * log2(figure) for figure, weight in weighted]
+    return [*(weight * log2(figure) for figure, weight in weighted), LAYOUT_DISTANCE * (p.layout == "channels_first")]
 
 
 @lru_cache(maxsize=8192)

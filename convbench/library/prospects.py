@@ -1,11 +1,13 @@
 """Whether convbench is expected to beat cuDNN on a problem, going by the tables. Nothing is timed."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from statistics import geometric_mean
 
 from convbench.algorithms import ALGORITHMS, Candidate
 from convbench.library import tables
 from convbench.library.neighbours import index_of
+from convbench.library.repertoire import choice_for
 from convbench.library.table import Entry
 from convbench.plan.case import Case
 
@@ -62,8 +64,20 @@ def expected_loss(case: Case, choice: Callable[[], Candidate | None]) -> str:
         return f"{'it was' if own else 'layers like it were'} measured at {speedup:.2f} of cuDNN's speed"
     candidate = choice()
     if candidate is None:
-        return "it is too large for any kernel's grid"
+        return "no kernel can run it"
     is_usual = any(candidate.algorithm == next(iter(entry.times_us)).algorithm for entry in peers)
     if not is_usual and candidate.estimate_us(case) > MAX_ESTIMATE_RATIO * _cudnn_us(case, peers):
         return f"its best kernel, {candidate.kernel}, is estimated to be slower than cuDNN"
     return ""
+
+
+def prospect(case: Case, varies: bool) -> tuple[Candidate | None, str]:
+    """The candidate that should win, with its binaries built, or else the reason for none."""
+
+    @cache
+    def candidate() -> Candidate | None:
+        choice = choice_for(case, varies)
+        return choice.candidate if choice else None
+
+    reason = expected_loss(case, candidate)
+    return None if reason else candidate(), reason

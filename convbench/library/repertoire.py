@@ -102,3 +102,9 @@ def repertoire_of(case: Case) -> Repertoire:
     p = case.problem
     layer = tuple(getattr(p, name) for name in FIELDS if name not in ("batch", "size", "name", "count"))
     return _repertoires.setdefault((layer, case.device, case.extras), Repertoire())
+
+
+def choice_for(case: Case, varies: bool) -> Choice | None:
+    """For a layer whose sizes vary, or do not. Its binaries are built."""
+    repertoire = repertoire_of(case)
+    return repertoire.thrifty(case) if varies else repertoire.best(case)

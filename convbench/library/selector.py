@@ -8,7 +8,7 @@ from math import exp, log
 from os import PathLike
 from typing import NamedTuple
 
-from convbench.algorithms import KERNELS, Candidate, offers, ranked
+from convbench.algorithms import Candidate, offers, ranked
 from convbench.cuda.driver import present_device
 from convbench.device import Device, named_device
 from convbench.errors import InputError
@@ -16,7 +16,6 @@ from convbench.library import tables
 from convbench.library.neighbours import Index, Tuned, index_of
 from convbench.library.table import Table, read_table
 from convbench.plan.case import Case, Refusal
-from convbench.plan.kernel import unsupported
 from convbench.plan.launch import Plan
 from convbench.plan.layout import Layout
 from convbench.problem import Problem
@@ -138,11 +137,6 @@ def choices(case: Case, table: Table | None = None) -> Iterator[tuple[Selection,
     yield from sorted(last_resorts, key=lambda choice: choice[1].workspace_bytes)
 
 
-def require_a_kernel(problem: Problem) -> None:
-    if reason := unsupported(problem, KERNELS.values()):
-        raise InputError(f"{problem.summary}: {reason}")
-
-
 def select(
     problem: Problem,
     device: Device | str | None = None,
@@ -156,7 +150,6 @@ def select(
     """
     if not isinstance(problem, Problem):
         raise InputError(f"expected a convbench.Problem, got {type(problem).__name__}")
-    require_a_kernel(problem)
     device = named_device(device) if isinstance(device, str) else device or present_device()
     table = table if table is None or isinstance(table, Table) else read_table(table)
     for selection, _ in choices(Case(problem, device, layout), table):

@@ -59,6 +59,14 @@ class View(NamedTuple):
         return pitch if all(stride == pitch * pixels for stride, pixels in axes) else None
 
     @property
+    def lies_as_planes(self) -> bool:
+        """Whether it is channels first: each channel's pixels are contiguous, and the other strides are positive."""
+        if len(self.shape) < 3:
+            return False
+        plane, steps = self._replace(shape=self.shape[1:-1], strides=self.strides[1:-1]), self.steps
+        return plane.dense and steps[0] > 0 and steps[-1] > 1
+
+    @property
     def span_bytes(self) -> tuple[int, int]:
         """From the address, the offset of the lowest byte and of the one after the highest."""
         reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]

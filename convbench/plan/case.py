@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from convbench.device import Device
 from convbench.errors import InputError
-from convbench.plan.layout import Layout, Placement, dense_layout
+from convbench.plan.layout import Layout, Placement, Planes, dense_layout
 from convbench.plan.scatter import Scatter
 from convbench.plan.sizes import CHUNK_BYTES
 from convbench.plan.structs import Pointer
@@ -46,7 +46,8 @@ class Case:
 
     An operand that `layout` leaves out is dense and aligned. The kernels take contiguous channels, an output and a
     residual whose pixels lie one pitch apart, and dense weights, scale and bias. In a weight gradient the pixels
-    of both inputs lie one pitch apart.
+    of both inputs lie one pitch apart. Any operand may also lie as `planes`, the weights only densely: see
+    channels_first.py.
     """
 
     # A kernel sees a case in its plain form (plain_form.py), which says whose addresses these are.
@@ -66,6 +67,8 @@ class Case:
         dense = dense_layout(problem)
         self.layout = dense | (layout or {})
         self.is_dense = all(self.layout[role] == placement for role, placement in dense.items())
+        tensors = (each for each in problem.operands if len(each.shape) > 1)
+        self.planes = {role: found for role, _, shape, _ in tensors if (found := Planes.of(shape, self.layout[role]))}
         # Guesses keep the list of candidates short: at their time, and at their registers. They bar none: an
         # exhaustive case lists all that are legal, and only the compiler says which of those spill.
         self.skips_slow = self.skips_cramped = not exhaustive
@@ -108,11 +111,17 @@ class Case:
         case.skips_slow = case.skips_cramped = False
         return case
 
+    def keeping_planes(self, *roles: str) -> "Case":
+        """The same, with only these of its planes."""
+        case = copy(self)
+        case.planes = {role: planes for role, planes in self.planes.items() if role in roles}
+        return case
+
     def derived(self, problem: Problem, layout: Layout) -> "Case":
         """Another problem on the same memory."""
         case = Case(problem, self.device, layout, extras=self.extras)
         case.x, case.w, case.y, case.scatter, case._source = self.x, self.w, self.y, self.scatter, self.original
-        case.skips_slow, case.skips_cramped = self.skips_slow, self.skips_cramped
+        case.planes, case.skips_slow, case.skips_cramped = self.planes, self.skips_slow, self.skips_cramped
         return case
 
     @property

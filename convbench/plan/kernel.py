@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from typing import Any, Generic, TypeVar
 
 from convbench.plan.case import Case, Refusal, require
+from convbench.plan.channels_first import OnPlanes, kernels_form, without_planes
 from convbench.plan.launch import Plan
-from convbench.plan.plain_form import plain_form
 from convbench.problem import ELEMENT_BYTES, VARIANT_DEFAULTS, Problem
 
 Config = TypeVar("Config")
@@ -17,9 +17,9 @@ Coefficients = SimpleNamespace
 
 HOPPER = 90
 # What a kernel supports where it says nothing: each dtype, and no variant of the plain forward convolution.
-# A problem's `operation` stands for its direction, and for whether it is transposed.
+# A problem's `operation` stands for its direction, and for whether it is transposed. Every kernel takes any layout.
 SUPPORTED_BY_DEFAULT = {"dtype": tuple(ELEMENT_BYTES), "operation": ("gather",)} | {
-    name: (value,) for name, value in VARIANT_DEFAULTS.items() if name not in ("direction", "transposed")
+    name: (value,) for name, value in VARIANT_DEFAULTS.items() if name not in ("direction", "transposed", "layout")
 }
 
 
@@ -42,6 +42,7 @@ class Kernel(Generic[Config]):
     # serve. It is much quicker than `configs`. A kernel whose list does not depend on the size needs none.
     resized: Callable[[Case, Config], Config | None] | None = None
     supports: Mapping[str, Collection[Any]] = field(default_factory=dict)  # the values that it takes, by problem field
+    on_planes: OnPlanes = without_planes  # which operands it uses in place if they lie channels first
     needs_hopper: bool = False
     former_names: Mapping[str, str] = field(default_factory=dict)  # of parameters in stored files, each with today's
 
@@ -67,7 +68,11 @@ class Kernel(Generic[Config]):
         if undeclared := self.undeclared(case.problem):
             raise Refusal(f"it does not take {' and '.join(undeclared)}")
         require(case.device.arch == HOPPER or not self.needs_hopper, "it needs a Hopper GPU")
-        return self.configs(plain_form(case))
+        return self.configs(self.form(case))
+
+    def form(self, case: Case) -> Case:
+        """As its functions take it."""
+        return kernels_form(case, self.on_planes)
 
     def config_of(self, parameters: Mapping[str, Any]) -> Config:
         """From outside data."""
@@ -77,9 +82,3 @@ class Kernel(Generic[Config]):
             return self.config(**{name: int(value) for name, value in named.items()})
         except TypeError:
             raise Refusal(f"{self.name} takes the parameters {', '.join(self.config.__annotations__)}") from None
-
-
-def unsupported(problem: Problem, kernels: Iterable[Kernel[Any]]) -> str:
-    """Why none of the kernels takes this kind of problem, at any size and on any device. Empty if one does."""
-    fewest = min((kernel.undeclared(problem) for kernel in kernels), key=len)
-    return f"no kernel takes {' and '.join(fewest)}" if fewest else ""

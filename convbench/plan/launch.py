@@ -1,7 +1,7 @@
 """A launch as plain data: the binary, the grid and the arguments. Computed and tested with no GPU."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -73,6 +73,9 @@ class TensorMap:
                 f"TMA's im2col corners lie from {-limit} to {limit - 1} at this rank",
             )
 
+    def redirected(self, places: Mapping[str, Pointer]) -> "TensorMap":
+        return replace(self, pointer=self.pointer.redirected(places))
+
 
 TensorMaps = tuple[TensorMap | None, ...]  # that follow each other in one argument; None is one that is not used
 Argument = Pointer | TensorMap | TensorMaps | Struct
@@ -93,6 +96,16 @@ class Launch:
 
     def __post_init__(self) -> None:
         require(self.blocks < 2**31, "a grid holds fewer than 2^31 blocks")
+
+    def redirected(self, places: Mapping[str, Pointer]) -> "Launch":
+        """With the operands of these roles at those places instead."""
+
+        def moved(argument: Argument) -> Argument:
+            if isinstance(argument, Pointer | TensorMap | Struct):
+                return argument.redirected(places)
+            return tuple(each and each.redirected(places) for each in argument)
+
+        return replace(self, arguments=tuple(map(moved, self.arguments)))
 
     def pointers(self) -> Iterator[Pointer]:
         for argument in self.arguments:

@@ -8,7 +8,7 @@ A field is a number, a pointer, another such struct, or an array of one axis of 
 
 import ctypes
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -29,6 +29,11 @@ class Pointer(NamedTuple):
 
     role: str
     offset_bytes: int = 0
+
+    def redirected(self, places: Mapping[str, "Pointer"]) -> "Pointer":
+        """With the operands of these roles at those places instead."""
+        role, offset_bytes = places.get(self.role, Pointer(self.role))
+        return Pointer(role, offset_bytes + self.offset_bytes)
 
 
 class StructType(NamedTuple):
@@ -55,6 +60,10 @@ class Struct:
     def packed(self) -> Any:
         """As the kernel reads it, with null for each Pointer."""
         return _packed(self, _c_type(self.type))
+
+    def redirected(self, places: Mapping[str, Pointer]) -> "Struct":
+        moving = {name: value for name, value in self.fields.items() if isinstance(value, Pointer | Struct)}
+        return Struct(self.type, self.fields | {name: value.redirected(places) for name, value in moving.items()})
 
     def pointers(self) -> Iterator[tuple[int, Pointer]]:
         """Each with its offset in the struct."""

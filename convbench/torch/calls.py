@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 import torch
@@ -9,8 +10,9 @@ import torch
 from convbench.formats.importers.imported import Unsupported
 from convbench.library.arrays.base import DTYPES
 from convbench.problem import Problem
-from convbench.torch.settings import uses_tf32
+from convbench.torch.settings import TensorSpec, uses_tf32
 
+GRADIENTS = "dgrad", "wgrad"  # in the order of `aten.convolution_backward`'s results. The third is the bias's
 _FIRST = ("input", "weight", "bias", "stride", "padding")
 _PLAIN = {f"conv{rank}d": (*_FIRST, "dilation", "groups") for rank in (1, 2, 3)}
 _TRANSPOSED = {f"conv_transpose{rank}d": (*_FIRST, "output_padding", "groups", "dilation") for rank in (1, 2, 3)}
@@ -30,8 +32,16 @@ def named(function: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict
     return {**dict(zip(_PARAMETERS.get(function, ()), args, strict=False)), **kwargs}
 
 
+def layout_of(rank: int, x: TensorSpec, y: TensorSpec) -> str:
+    """Channels first if either lies so. With one channel or one pixel, a tensor is the same in both layouts."""
+    for shape, strides, *_ in (x, y):
+        if min(shape[-rank - 1], prod(shape[-rank:]), strides[-rank - 1]) > 1:
+            return "channels_first"
+    return "channels_last"
+
+
 def call_problem(name: str, function: str, arguments: Mapping[str, Any], y: Any) -> Problem:
-    """The dtype is the result's, since autocast acts below the call."""
+    """It is channels last. The dtype is the result's, since autocast acts below the call."""
     if getattr(y, "is_quantized", False):
         raise Unsupported("8-bit")
     if function not in _PARAMETERS or not torch.is_tensor(arguments.get("weight")):

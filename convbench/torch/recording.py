@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from types import MethodType
 from typing import Any
 
 import torch
@@ -12,16 +13,24 @@ from torch.overrides import TorchFunctionMode
 
 from convbench.errors import InputError
 from convbench.formats.importers.imported import Imported, Skipped, Unsupported
-from convbench.library.arrays.torch_private import CONV_FORWARD, class_conv_forward
 from convbench.plan.sizes import CHUNK_BYTES
 from convbench.problem import Problem, ProblemError
-from convbench.torch.calls import call_problem, is_convolution, named
+from convbench.torch.calls import call_problem, is_convolution, layout_of, named
 from convbench.torch.dataflow import Dataflow, Value
 from convbench.torch.eager.switch import customisation
 from convbench.torch.fusion import fused
 from convbench.torch.gradients import Gradients, autograd_on, note_live_graph
 from convbench.torch.preservation import gradients_preserved, preserved
-from convbench.torch.settings import LAYERS, Signature, TensorSpec, signature
+from convbench.torch.settings import (
+    LAYERS,
+    Signature,
+    TensorSpec,
+    class_method,
+    convolving_method,
+    has_plain_forward,
+    pytorchs_forward,
+    signature,
+)
 
 
 @dataclass(frozen=True)
@@ -68,13 +77,15 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
         except (Unsupported, ProblemError) as reason:
             self.found.append(Skipped(where, str(reason)))
             return
+        x, y = TensorSpec.of(arguments["input"]), TensorSpec.of(result)
+        problem = replace(problem, layout=layout_of(problem.rank, x, y))
         output = self._dataflow.follow(result) if self._dataflow else None
         gradients = Gradients(problem, arguments, result) if self._training else None
         self.found.append(Convolution(problem, caller, output=output, gradients=gradients))
 
     def _layer_call(self, layer: Any, x: Any, w: Any, bias: Any) -> Any:
-        """In place of the `CONV_FORWARD` of a layer that is not customised, be it switched or not."""
-        y = class_conv_forward(layer)(layer, x, w, bias)
+        """In place of the `convolving_method` of a layer that is not customised, be it switched or not."""
+        y = pytorchs_forward(layer, x, w, bias)
         if self.found and isinstance(self.found[-1], Convolution):
             inputs = TensorSpec.of(x), TensorSpec.of(w), None if bias is None else TensorSpec.of(bias)
             cast = torch.is_autocast_enabled(x.device.type) if not x.is_meta else False
@@ -83,6 +94,11 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
             call = LayerCall(layer, called, inputs, TensorSpec.of(y), y.dtype if cast else None, aligned)
             self.found[-1] = replace(self.found[-1], call=call)
         return y
+
+    def _transposed_call(self, layer: Any, input: Any, output_size: Any = None) -> Any:
+        if not has_plain_forward(layer, output_size):
+            return class_method(layer)(layer, input, output_size)
+        return self._layer_call(layer, input, layer.weight, layer.bias)
 
     def _leave(self, *_: Any) -> None:
         self._running.pop()
@@ -95,7 +111,8 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
             yield
             return
         if isinstance(module, LAYERS) and not customisation(module):
-            vars(module)[CONV_FORWARD] = partial(self._layer_call, module)  # until `preserved` ends
+            stand_in = self._transposed_call if module.transposed else self._layer_call
+            vars(module)[convolving_method(module)] = partial(stand_in, module)  # until `preserved` ends
         with (
             module.register_forward_pre_hook(lambda *_: self._running.append((name, module))),
             module.register_forward_hook(self._leave, always_call=True),
@@ -103,10 +120,17 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
             yield
 
 
-def _one_pass(model: Any, example: Any, dataflow: Dataflow | None, training: bool) -> list[Convolution | Skipped]:
+def module_of(model: Any) -> Any:
+    """The module that it is, or that it is a method of."""
+    module = model.__self__ if isinstance(model, MethodType) else model
+    if not isinstance(module, torch.nn.Module):
+        raise InputError(f"expected a torch.nn.Module or a method of one, got a {type(module).__name__}")
+    return module
+
+
+def record(forward: Any, example: Any, training: bool, dataflow: Dataflow | None = None) -> list[Convolution | Skipped]:
     """Every convolution of one forward pass, in order. It leaves nothing changed: see `preserved`."""
-    if not isinstance(model, torch.nn.Module):
-        raise InputError(f"expected a torch.nn.Module, got a {type(model).__name__}")
+    model = module_of(forward)
     if any(map(torch.nn.parameter.is_lazy, chain(model.parameters(), model.buffers()))):
         raise InputError("the model has lazy parameters, which a run would create: call it once first")
     args, kwargs = ((), example) if isinstance(example, Mapping) else (example, {})
@@ -121,7 +145,7 @@ def _one_pass(model: Any, example: Any, dataflow: Dataflow | None, training: boo
         for name, module in model.named_modules():
             stack.enter_context(recorder.watching(name or type(model).__name__, module))
         with autograd_on() if training else nullcontext(), recorder, dataflow.watching() if dataflow else nullcontext():
-            outputs = model(*(args if isinstance(args, tuple) else (args,)), **kwargs)
+            outputs = forward(*(args if isinstance(args, tuple) else (args,)), **kwargs)
         # These two look at what is still alive: the outputs, and whatever the modules stored.
         if dataflow:
             dataflow.note_survivors()
@@ -131,22 +155,14 @@ def _one_pass(model: Any, example: Any, dataflow: Dataflow | None, training: boo
     return recorder.found
 
 
-def record(model: Any, example: Any) -> list[Convolution | Skipped]:
-    """The convolutions of one forward pass as `accelerate` takes them, which skips the transposed ones."""
-    return [
-        Skipped(each.problem.name, "transposed") if isinstance(each, Convolution) and each.problem.transposed else each
-        for each in _one_pass(model, example, None, training=False)
-    ]
-
-
 def problems(model: Any, example: Any, *, fuse: bool = False, training: bool = False) -> Imported:
     """The convolutions that `model` runs on `example`: one argument, a tuple of them, or a dict of keywords.
 
-    Needs no GPU. Call it under the autocast and the TF32 flags that the model runs with.
+    `model` is a module or a method of one. Needs no GPU. Call it under the autocast and TF32 flags that it runs with.
     With `fuse`, a problem takes in the BatchNorm, add and activation that follow it, where nothing else reads the
     value between. With `training`, each is followed by the gradients that a backward pass would compute for it.
     """
-    found = _one_pass(model, example, Dataflow() if fuse else None, training)
+    found = record(model, example, training, Dataflow() if fuse else None)
     convolutions = [each for each in found if isinstance(each, Convolution)]
     with_outputs = [(each.problem, each.output) for each in convolutions if each.output]
     forwards = fused(with_outputs) if fuse else [each.problem for each in convolutions]

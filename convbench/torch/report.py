@@ -1,7 +1,7 @@
 """What `accelerate` found and did."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import StringIO
 from typing import NamedTuple
 
@@ -38,6 +38,7 @@ class Layer:
     pytorch: Times | None = None
     convbench: Times | None = None
     reason: str = ""  # why it stays with PyTorch
+    advice: str = ""  # what would help then, if anything
 
     @property
     def switched(self) -> bool:
@@ -45,7 +46,7 @@ class Layer:
 
     @property
     def saving_us(self) -> float:
-        """The GPU time that switching it takes off a forward pass."""
+        """The GPU time that switching it takes off a pass."""
         if not (self.switched and self.pytorch and self.convbench):
             return 0.0
         return self.problem.count * (self.pytorch.device_us - self.convbench.device_us)
@@ -54,7 +55,8 @@ class Layer:
 @dataclass(frozen=True)
 class Report:
     layers: list[Layer]
-    skipped: list[Skipped]  # transposed convolutions, and those that no problem expresses
+    skipped: list[Skipped]  # the convolutions that no problem expresses
+    gradients: list[Layer] = field(default_factory=list)  # in training mode
 
     @property
     def saving_us(self) -> float:
@@ -64,15 +66,18 @@ class Report:
     def __str__(self) -> str:
         figures = (table.Column(title, justify="right") for title in ("calls", "PyTorch us", "convbench us"))
         rows = []
-        for layer in self.layers:
+        for layer in (*self.layers, *self.gradients):
+            name, direction = layer.problem.name, layer.problem.direction
             times = (f"{each.device_us:.1f}" if each else "" for each in (layer.pytorch, layer.convbench))
-            verdict = "yes" if layer.switched else f"no: {layer.reason}"
-            rows.append((layer.problem.name, str(layer.problem.count), *times, verdict))
-        switched = sum(layer.switched for layer in self.layers)
-        total = f"switched {switched} of {len(self.layers)}, to save {self.saving_us:.1f} us of GPU time a forward pass"
-        lines = [
-            *table_lines(("layer", *figures, "switched"), rows),
-            *Imported([], self.skipped).skipped_lines(),
-            total,
+            verdict = "yes" if layer.switched else "; ".join(filter(None, (f"no: {layer.reason}", layer.advice)))
+            rows.append(
+                (name if direction == "forward" else f"{name} ({direction})", str(layer.problem.count), *times, verdict)
+            )
+        totals = [
+            f"switched {sum(each.switched for each in layers)} of {len(layers)}, "
+            f"to save {sum(each.saving_us for each in layers):.1f} us of GPU time a {kind} pass"
+            for kind, layers in (("forward", self.layers), ("backward", self.gradients))
+            if layers or kind == "forward"
         ]
-        return "\n".join(lines)
+        table_part = table_lines(("layer", *figures, "switched"), rows)
+        return "\n".join([*table_part, *Imported([], self.skipped).skipped_lines(), *totals])

@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from convbench.library.arrays.torch_private import class_conv_forward, explicit_padding
+from convbench.library.arrays.torch_private import CONV_FORWARD, explicit_padding
 from convbench.library.conv import tf32_overridden
 
-LAYERS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
+PLAIN_LAYERS = torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d
+LAYERS = *PLAIN_LAYERS, torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d, torch.nn.ConvTranspose3d
+_TRANSPOSED_FUNCTIONS = {3: "conv_transpose1d", 4: "conv_transpose2d", 5: "conv_transpose3d"}  # by the weight's axes
 _THEIR_GLOBALS = vars(torch.nn.modules.conv)
 
 Signature = tuple[Any, ...]
@@ -24,6 +26,29 @@ class TensorSpec(NamedTuple):
     @classmethod
     def of(cls, tensor: Any) -> "TensorSpec":
         return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.device)
+
+
+def convolving_method(layer: Any) -> str:
+    """The innermost method of a layer's that convolves."""
+    return "forward" if layer.transposed else CONV_FORWARD
+
+
+def class_method(layer: Any) -> Any:
+    """The function that the layer's class has as that method."""
+    return getattr(type(layer), convolving_method(layer))
+
+
+def pytorchs_forward(layer: Any, x: Any, w: Any, bias: Any) -> Any:
+    """What the layer's class computes. For a transposed one, only if `has_plain_forward`."""
+    if not layer.transposed:
+        return class_method(layer)(layer, x, w, bias)
+    convolve = getattr(torch.nn.functional, _TRANSPOSED_FUNCTIONS[w.dim()])
+    return convolve(x, w, bias, layer.stride, layer.padding, layer.output_padding, layer.groups, layer.dilation)
+
+
+def has_plain_forward(layer: Any, output_size: Any) -> bool:
+    """Whether this call of a transposed layer's class would do nothing but call the function."""
+    return output_size is None and layer.padding_mode == "zeros" and is_pytorchs_own(class_method(layer))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -59,11 +84,12 @@ def settings(layer: Any, x: Any) -> Signature:
     cast = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
     mode = layer.padding_mode
     padding = layer.padding if mode == "zeros" else explicit_padding(layer)
+    attributes = layer.stride, padding, layer.dilation, layer.groups, mode
     return (
-        (layer.stride, padding, layer.dilation, layer.groups, mode),
+        (*attributes, layer.output_padding) if layer.transposed else attributes,
         cast,
         cast is None and x.dtype is torch.float32 and _tf32_flags(),
-        class_conv_forward(layer),
+        class_method(layer),
     )
 
 

@@ -15,9 +15,10 @@ from typing import Any
 
 import torch
 
+from convbench.library.arguments import Options
 from convbench.library.arrays.torch_private import explicit_padding
 from convbench.torch.eager import route, switch
-from convbench.torch.settings import LAYERS
+from convbench.torch.settings import PLAIN_LAYERS
 
 CONFIG_MODULES = (  # under convbench.algorithms, where 0.1.0 had a class named Config
     *("depthwise_banded", "depthwise_cover", "direct", "grouped"),
@@ -43,13 +44,14 @@ class Route:
         x, w, bias, (stride, padding, dilation, groups, mode), cast, tf32 = old["signature"]
         if mode != "zeros":
             kernel = tuple(w[0][2:])
-            like = LAYERS[len(kernel) - 1](1, 1, kernel, stride, padding, dilation, device=torch.device("meta"))
+            like = PLAIN_LAYERS[len(kernel) - 1](1, 1, kernel, stride, padding, dilation, device=torch.device("meta"))
             padding = tuple(explicit_padding(like))
         signature = x, w, bias, (stride, padding, dilation, groups, mode), cast, tf32
         table = old["table"]
         [gpu] = table.devices
         tuning = route.Tuning(gpu, table)
-        return route.Route(signature, old["y_shape"], old["y_strides"], old["dtype"], old["options"], tuning)
+        options = Options(**dict(zip(route.OPTION_KEYS, old["options"], strict=False)), tf32=False)
+        return route.Route(signature, old["y_shape"], old["y_strides"], old["dtype"], options, tuning, {"forward": 0.0})
 
 
 class Switch:

@@ -55,10 +55,12 @@ def tune(
     retune: bool = False,
     progress: Progress = lambda *_: None,
     borrows: bool = True,
+    sweeps: bool = True,
 ) -> dict[Problem, Tuning]:
     """The entry that the library goes by from now on, for each problem that has a valid candidate.
 
-    With `borrows`, an entry will do that the shipped table has from another Hopper GPU.
+    With `borrows`, an entry will do that the shipped table has from another Hopper GPU. Without `sweeps`, only
+    the problems that a table or an earlier run knows get one.
     """
     device = describe(ordinal)
     path, stored = cache_folder() / "tables" / f"{kernel_hash()}.json", Table({})
@@ -74,7 +76,8 @@ def tune(
             new[problem] = table
         if table:
             progress(problem, True)
-    if missing := [problem for problem in problems if problem not in in_use and problem not in new]:
+    missing = [problem for problem in problems if problem not in in_use and problem not in new]
+    if missing and sweeps:
         with sweep(missing, Options(), pool_beside_this_process(ordinal), __name__, progress) as results:
             measured = _entries(device, [rank(row for rows in results.values() for row in rows).table])
             new |= {problem: Table({device.name: [entry]}) for problem, entry in measured.items()}

@@ -26,14 +26,32 @@ inline u64 clock_ns() {
   return now;
 }
 
+// A chunk, of which only the first `bytes` are read. Zeros fill it up.
+inline void copy_async_part(u32 to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+}
 // Writes zeros where not `wanted`, and then `from` is not read.
 template <int BYTES>
 inline void copy_async(u32 to, const void* from, bool wanted) {
   if constexpr (BYTES == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted ? 16 : 0) : "memory");
+    copy_async_part(to, from, wanted ? 16 : 0);
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(BYTES),
                  "r"(wanted ? BYTES : 0)
+                 : "memory");
+  }
+}
+// For data that is not read again, and so is the first to leave the L2.
+template <int BYTES>
+inline void copy_async_last_use(u32 to, const void* from) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  if constexpr (BYTES == 16) {
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "l"(policy)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(BYTES),
+                 "l"(policy)
                  : "memory");
   }
 }

@@ -4,6 +4,7 @@
 #include "common/element.cuh"
 
 // The most elements that the channels, pitch and pointer of the output, and of a residual, allow in one access.
+// They are channels, or pixels where the output lies as planes.
 constexpr int Y_VECTOR = given::Y_VECTOR;
 static_assert(PER_CHUNK % Y_VECTOR == 0);
 

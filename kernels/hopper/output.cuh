@@ -1,8 +1,9 @@
 // The ways from a tile's finished sums to the output. They are staged in shared memory, for TMA to store or, if the
-// output breaks its 16-byte rule, for the threads to copy. A few channels go straight from the registers.
+// output breaks its 16-byte rule or lies channels first, for the threads to copy. A few channels go straight from the
+// registers.
 //
 // Where TMA stores, it also loads a tile's residual into the staging buffer while the products run. Each thread reads
-// its own elements there, and writes its outputs in their place.
+// its own elements there, and writes its outputs in their place. A residual in planes is put there by the threads.
 #pragma once
 
 #include "common/epilogue.cuh"
@@ -10,13 +11,15 @@
 #include "hopper/tiles.cuh"
 
 constexpr bool STAGES_OUTPUT = given::STAGES_OUTPUT;
-constexpr int STAGING_ROW_BYTES = given::STAGING_ROW_BYTES;  // of one position, in one box of the staging buffer
+constexpr int STAGING_ROW_BYTES = given::STAGING_ROW_BYTES;  // in one box of the staging buffer
 // Groups take the place of the D axis in the tensor maps of x and y, so that TMA clips at a group's end.
 constexpr bool GROUP_AXIS = given::GROUP_AXIS;
 static_assert(STAGING_ROW_BYTES % 16 == 0);
 static_assert(STAGES_OUTPUT || !TMA_STORES);
 
-constexpr int BOX_CHANNELS = STAGING_ROW_BYTES / ELEMENT_BYTES;
+// A row of the staging buffer is some channels of a position. For an output in planes, it is a channel's positions.
+constexpr bool ROWS_ON_M = PIXELS_ON_M != Y_IN_PLANES;
+constexpr int ROW_LENGTH = STAGING_ROW_BYTES / ELEMENT_BYTES;
 constexpr bool STAGES_RESIDUAL = HAS_RESIDUAL && TMA_STORES;
 static_assert(!(STAGES_RESIDUAL && OVERLAID));
 
@@ -28,7 +31,7 @@ struct OutputMaps {
   const TensorMap& residual() const { return maps[STAGES_RESIDUAL]; }
 };
 
-// The staging buffer is a row of boxes, each [position][BOX_CHANNELS], and each stored by one TMA instruction.
+// The staging buffer is a row of boxes, each [row][ROW_LENGTH], and each stored by one TMA instruction.
 struct Staging {
   int offset, box_bytes;
   int moved_bytes;  // of a box, which TMA loads or stores
@@ -36,13 +39,11 @@ struct Staging {
   int pieces, piece_width;
 
   // In bytes from the start of shared memory.
-  u32 at(u32 position, u32 channel) const {
-    const u32 byte = channel % BOX_CHANNELS * ELEMENT_BYTES;
-    return offset + channel / BOX_CHANNELS * box_bytes + swizzled<STAGING_ROW_BYTES>(position, byte);
+  u32 at(u32 row, u32 in_row) const {
+    const u32 byte = in_row % ROW_LENGTH * ELEMENT_BYTES;
+    return offset + in_row / ROW_LENGTH * box_bytes + swizzled<STAGING_ROW_BYTES>(row, byte);
   }
-  Element* element(u32 position, u32 channel) const {
-    return reinterpret_cast<Element*>(shared_memory + at(position, channel));
-  }
+  Element* element(u32 row, u32 in_row) const { return reinterpret_cast<Element*>(shared_memory + at(row, in_row)); }
 
   // A consumer writes the buffer between these two. Consumers share it, as they never store at once.
   static void await_vacant(int consumer, int round) {
@@ -59,41 +60,40 @@ struct Staging {
     arrive(barrier(STAGED));
   }
 
-  // The swizzle repeats every 8 positions, so in these two what moves by multiples of 8 is added after it, as a
+  // The swizzle repeats every 8 rows, so in these two what moves by multiples of 8 is added after it, as a
   // constant. For 16 bits: the row of a fragment that this lane names to ldmatrix and stmatrix.
   u32 matrix_row(const FragmentPlace& place) const {
     const u32 lane = lane_index(), row = place.row, column = place.column;
     return shared_address(shared_memory) +
-           (PIXELS_ON_M ? at(row + lane % 16, column) : at(lane % 8, row + (lane & 8)) + column * STAGING_ROW_BYTES);
+           (ROWS_ON_M ? at(row + lane % 16, column) : at(lane % 8, row + (lane & 8)) + column * STAGING_ROW_BYTES);
   }
   // For 32 bits: one of this thread's elements of a fragment.
   Element* element(const FragmentPlace& place, int half, int side) const {
     const u32 m = place.row + fragment_row(half), n = fragment_column(side), column = place.column;
-    if constexpr (PIXELS_ON_M) return element(m, column % BOX_CHANNELS + n) + column / BOX_CHANNELS * (box_bytes / 4);
-    return element(n, m) + column * BOX_CHANNELS;
+    if constexpr (ROWS_ON_M) return element(m, column % ROW_LENGTH + n) + column / ROW_LENGTH * (box_bytes / 4);
+    return element(n, m) + column * ROW_LENGTH;
   }
 
   // These two are run by the whole warp.
   void read(Fragment& values, const FragmentPlace& place) const {
     Vector<2> pairs[2];
-    if constexpr (IS_16_BIT) load_matrices<!PIXELS_ON_M>(pairs[0].words[0], pairs[1].words[0], matrix_row(place));
+    if constexpr (IS_16_BIT) load_matrices<!ROWS_ON_M>(pairs[0].words[0], pairs[1].words[0], matrix_row(place));
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if constexpr (!IS_16_BIT && PIXELS_ON_M) pairs[half] = Vector<2>::load(element(place, half, 0));
+      if constexpr (!IS_16_BIT && ROWS_ON_M) pairs[half] = Vector<2>::load(element(place, half, 0));
 #pragma unroll
       for (int side = 0; side < 2; ++side)
         values[half][side] =
-            IS_16_BIT || PIXELS_ON_M ? pairs[half][side] : Vector<1>::load(element(place, half, side))[0];
+            IS_16_BIT || ROWS_ON_M ? pairs[half][side] : Vector<1>::load(element(place, half, side))[0];
     }
   }
   void write(const Fragment& values, const FragmentPlace& place) const {
     if constexpr (IS_16_BIT) {
-      store_matrices<!PIXELS_ON_M>(matrix_row(place), pack(values[0][0], values[0][1]),
-                                   pack(values[1][0], values[1][1]));
+      store_matrices<!ROWS_ON_M>(matrix_row(place), pack(values[0][0], values[0][1]), pack(values[1][0], values[1][1]));
     } else {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        if constexpr (PIXELS_ON_M) {
+        if constexpr (ROWS_ON_M) {
           Vector<2>::of(values[half]).store(element(place, half, 0));
         } else {
           Vector<1>::of(&values[half][0]).store(element(place, half, 0));
@@ -111,7 +111,7 @@ struct Staging {
     const int row = tiles.phases.output(o.phase, 1, o.at[1]);
     int boxes = 0;
 #pragma unroll
-    for (int channel = 0; channel < TILE_CHANNELS; channel += BOX_CHANNELS) {
+    for (int channel = 0; channel < TILE_CHANNELS; channel += ROW_LENGTH) {
       if (o.channel + channel >= tiles.out_channels) continue;
 #pragma unroll 1
       for (int piece = 0; piece < (PHASED ? pieces : 1); ++piece) {
@@ -155,10 +155,68 @@ struct Staging {
     }
   }
 
-  // Run by the consumer that staged the tile. LANES neighbours take one position: the fragments as they lie would write
-  // each 32-byte sector in several parts, and the L2 sets the pace by those. The buffer is one box, and is not
-  // swizzled.
-  void copy_tile(const Tiles& tiles, const Origin& origin, int consumer, int round) const {
+  // Run by the consumer that staged the tile. The fragments as they lie would write each 32-byte sector in several
+  // parts, and the L2 sets the pace by those. The buffer is one box, and is not swizzled.
+  void store_by_threads(const Tiles& tiles, const Origin& origin, int consumer, int round) const {
+    await(barrier(STAGED), (round * CONSUMERS + consumer) & 1);
+    if constexpr (Y_IN_PLANES) {
+      copy_planes<true>(tiles.y, tiles.y_planes, tiles, origin);
+    } else {
+      copy_pixels(tiles, origin);
+    }
+    arrive(barrier(VACANT + (consumer + 1) % CONSUMERS));
+  }
+
+  // Run by the consumer that the buffer is vacant for.
+  void fetch_residual_planes(const Element* residual, const Tiles& tiles, const Origin& origin) const {
+    copy_planes<false>(residual, tiles.residual_planes, tiles, origin);
+    sync_first_threads<CONSUMER_THREADS>();
+  }
+
+  // From the buffer to a tensor, or else back. A thread takes Y_VECTOR positions through the channels, and LANES
+  // neighbours take one channel.
+  template <bool OUTWARDS, class Pointer>
+  void copy_planes(Pointer tensor, const Planes& planes, const Tiles& tiles, const Origin& origin) const {
+    constexpr int VECTORS = TILE_POSITIONS / Y_VECTOR;
+    constexpr int LANES = VECTORS > 64 ? 128 : VECTORS > 32 ? 64 : VECTORS > 16 ? 32 : VECTORS > 8 ? 16 : 8;
+    constexpr int STEP_CHANNELS = CONSUMER_THREADS / LANES;
+    constexpr int STEPS = ceil_div(TILE_CHANNELS, STEP_CHANNELS);
+    constexpr int AT_ONCE =
+        least(STEPS, OUTWARDS || Y_VECTOR < PER_CHUNK ? 8 : 4);  // reads that a thread has in flight
+    const int first_channel = threadIdx.x % CONSUMER_THREADS / LANES;
+    const int remaining = min(tiles.out_channels - origin.channel, TILE_CHANNELS) - first_channel;
+    const i64 step_pitch = STEP_CHANNELS * planes.channel_pitch;
+#pragma unroll 1
+    for (u32 position = threadIdx.x % LANES * Y_VECTOR; position < TILE_POSITIONS; position += LANES * Y_VECTOR) {
+      const Tiles::Pixel pixel = tiles.pixel(origin, position);
+      const int wanted = pixel.exists ? remaining : 0;
+      Element* staged = element(first_channel, 0) + position;
+      Pointer in_tensor =
+          tensor + planes.offset(pixel.number, tiles.group_start(origin) + origin.channel + first_channel);
+#pragma unroll 1
+      for (int first = 0; first < wanted; first += AT_ONCE * STEP_CHANNELS, in_tensor += AT_ONCE * step_pitch) {
+        Vector<Y_VECTOR> values[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i) {
+          const int channel = first + i * STEP_CHANNELS;
+          const Element* from = OUTWARDS ? staged + channel * ROW_LENGTH : in_tensor + i * step_pitch;
+          values[i] = Vector<Y_VECTOR>::load(from, channel < wanted);
+        }
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i) {
+          const int channel = first + i * STEP_CHANNELS;
+          if constexpr (OUTWARDS) {
+            values[i].store_global(in_tensor + i * step_pitch, channel < wanted);
+          } else {
+            if (channel < wanted) values[i].store(staged + channel * ROW_LENGTH);
+          }
+        }
+      }
+    }
+  }
+
+  // LANES neighbours take one position.
+  void copy_pixels(const Tiles& tiles, const Origin& origin) const {
     constexpr int VECTORS = TILE_CHANNELS / Y_VECTOR;
     constexpr int LANES = VECTORS >= 64 ? 32 : VECTORS > 8 ? 16 : 8;
     constexpr int WARP_POSITIONS = 32 / LANES;  // in one step
@@ -169,7 +227,6 @@ struct Staging {
     const int channel = lane % LANES * Y_VECTOR;
     const int remaining = min(tiles.out_channels - origin.channel, TILE_CHANNELS) - channel;
     const Element* from = element(first_position + lane / LANES, channel);
-    await(barrier(STAGED), (round * CONSUMERS + consumer) & 1);
 #pragma unroll 1
     for (int first = 0; first < STEPS; first += LANES) {
       // Each lane finds one of the warp's next 32 positions.
@@ -183,19 +240,39 @@ struct Staging {
         const int wanted = to ? remaining : 0;
 #pragma unroll
         for (int i = 0; i < TILE_CHANNELS; i += LANES * Y_VECTOR)
-          Vector<Y_VECTOR>::load(from + (first + step) * STEP_POSITIONS * BOX_CHANNELS + i, i < wanted)
+          Vector<Y_VECTOR>::load(from + (first + step) * STEP_POSITIONS * ROW_LENGTH + i, i < wanted)
               .store_global(to + channel + i, i < wanted);
       }
     }
-    arrive(barrier(VACANT + (consumer + 1) % CONSUMERS));
   }
 };
+
+// A thread's two neighbouring sums of a fragment, into planes.
+inline void store_in_planes(const float (&sums)[2], int half, const FragmentPlace& place, const Tiles& tiles,
+                            const Origin& origin) {
+  Element* to[2];
+  bool wanted[2];
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    const Tiles::Pixel pixel = tiles.pixel(origin, place.position(half, side));
+    const int channel = origin.channel + place.channel(half, side);
+    to[side] = tiles.y + tiles.y_planes.offset(pixel.number, tiles.group_start(origin) + channel);
+    wanted[side] = pixel.exists && channel < tiles.out_channels;
+  }
+  if constexpr (!PIXELS_ON_M && Y_VECTOR > 1) {
+    Vector<2>::of(sums).store_global(to[0], wanted[0]);
+  } else {
+    store_apart(sums, to[0], wanted[0], to[1], wanted[1]);
+  }
+}
 
 // From the registers. Run by the whole warp.
 inline void store_fragment(const Fragment& sums, const FragmentPlace& place, const Tiles& tiles, const Origin& origin) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if constexpr (PIXELS_ON_M) {
+    if constexpr (Y_IN_PLANES) {
+      store_in_planes(sums[half], half, place, tiles, origin);
+    } else if constexpr (PIXELS_ON_M) {
       const int channel = origin.channel + place.channel(half, 0);
       const Tiles::Target to = tiles.target(origin, place.position(half, 0));
       store_channels<2>(to.y + channel, sums[half], to.channels - channel);

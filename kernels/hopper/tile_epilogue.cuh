@@ -41,8 +41,10 @@ struct TileEpilogue {
       for (int side = 0; side < 2; ++side) {
         const Tiles::Pixel pixel = tiles.pixel(origin, place.position(half, side));
         const int channel = origin.channel + place.channel(half, side);
-        const Element* row = epilogue.residual + pixel.number * epilogue.residual_pitch + tiles.group_start(origin);
-        if (HAS_RESIDUAL && pixel.exists && channel < tiles.out_channels) visit(half, side, row + channel);
+        const int of_all = tiles.group_start(origin) + channel;
+        const i64 offset = Y_IN_PLANES ? tiles.residual_planes.offset(pixel.number, of_all)
+                                       : pixel.number * epilogue.residual_pitch + of_all;
+        if (HAS_RESIDUAL && pixel.exists && channel < tiles.out_channels) visit(half, side, epilogue.residual + offset);
       }
   }
 
@@ -73,15 +75,17 @@ struct TileEpilogue {
   // written, so that no load waits for a store. An epilogue that needs registers of its own takes small batches.
   void finish_and_store(TileSums& sums, const Staging& staging, const Tiles& tiles, const Origin& origin, int consumer,
                         int round) const {
-    constexpr int BATCH = STAGES_RESIDUAL || ACTIVATION_IS_CURVED ? 4 : TILE_FRAGMENTS;
-    if constexpr (STAGES_RESIDUAL) staging.await_vacant(consumer, round);
+    constexpr bool READS_BUFFER = STAGES_RESIDUAL || (HAS_RESIDUAL && Y_IN_PLANES);
+    constexpr int BATCH = READS_BUFFER || ACTIVATION_IS_CURVED ? 4 : TILE_FRAGMENTS;
+    if constexpr (READS_BUFFER) staging.await_vacant(consumer, round);
+    if constexpr (READS_BUFFER && Y_IN_PLANES) staging.fetch_residual_planes(epilogue.residual, tiles, origin);
 #pragma unroll
     for (int first = 0; first < TILE_FRAGMENTS; first += BATCH) {
       const int end = least(first + BATCH, TILE_FRAGMENTS);
 #pragma unroll
       for (int number = first; number < end; ++number) {
         Fragment& fragment = sums[number / FRAGMENTS][number % FRAGMENTS];
-        if constexpr (STAGES_RESIDUAL) {
+        if constexpr (READS_BUFFER) {
           Fragment residual;
           staging.read(residual, FragmentPlace(number));
           finish(fragment, FragmentPlace(number), residual);
@@ -90,7 +94,7 @@ struct TileEpilogue {
         }
       }
 
-      if (STAGES_OUTPUT && !STAGES_RESIDUAL && first == 0) staging.await_vacant(consumer, round);
+      if (STAGES_OUTPUT && !READS_BUFFER && first == 0) staging.await_vacant(consumer, round);
 #pragma unroll
       for (int number = first; number < end; ++number) {
         const Fragment& fragment = sums[number / FRAGMENTS][number % FRAGMENTS];
@@ -102,7 +106,7 @@ struct TileEpilogue {
       }
     }
     if constexpr (STAGES_OUTPUT) staging.hand_over();
-    if constexpr (STAGES_OUTPUT && !TMA_STORES) staging.copy_tile(tiles, origin, consumer, round);
+    if constexpr (STAGES_OUTPUT && !TMA_STORES) staging.store_by_threads(tiles, origin, consumer, round);
   }
 };
 

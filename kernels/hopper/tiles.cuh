@@ -7,11 +7,14 @@
 // In a scatter a tile lies in one phase of the output, and counts its pixels there.
 #pragma once
 
+#include "common/planes.cuh"
 #include "common/scatter.cuh"
 #include "hopper/pipeline.cuh"
 
 constexpr bool PIXELS_ON_M = given::PIXELS_ON_M;        // and channels on N; or else the other way round
 constexpr bool TILES_BY_GROUP = given::TILES_BY_GROUP;  // each group of channels has tiles of its own
+constexpr bool Y_IN_PLANES = given::Y_IN_PLANES;        // the output and a residual lie channels first
+static_assert(!(Y_IN_PLANES && (PHASED || TMA_STORES)));
 
 constexpr int TILE_CHANNELS = PIXELS_ON_M ? WGMMA_N : TILE_M;
 constexpr int TILE_POSITIONS = PIXELS_ON_M ? TILE_M : WGMMA_N;
@@ -27,6 +30,7 @@ struct Origin {
 struct Tiles {
   Element* y;
   i64 y_pitch;
+  Planes y_planes, residual_planes;                     // with Y_IN_PLANES
   Divisor channel_tiles, groups, across, down, planes;  // how many tiles there are each way
   Divisor pitch;                                        // positions in a row; those past `width` are dropped
   Divisor images;                                       // in a tile

@@ -14,6 +14,8 @@
 // A scatter is such a convolution for each phase of its output (common/scatter.cuh). Its 16-bit weights are read as
 // they lie, a row for each input channel, and wgmma transposes them. The host has those of 32 bits transposed first.
 //
+// The x of a 16-bit pointwise layer may lie channels first. It too is read as it lies, and wgmma transposes it.
+//
 // Roles. One thread loads x, one loads w, one has TMA store; the consumers multiply (hopper/pipeline.cuh has their
 // barriers). A block takes every gridDim-th tile. Under split-K a cluster computes one tile, and each of its blocks a
 // range of the loads (hopper/split_k.cuh).
@@ -34,7 +36,7 @@
 #include "hopper/tf32x3.cuh"
 #include "hopper/tile_epilogue.cuh"
 #include "hopper/tile_sums.cuh"  // WARPGROUPS, M_REPEATS
-#include "hopper/tiles.cuh"      // PIXELS_ON_M
+#include "hopper/tiles.cuh"      // PIXELS_ON_M, Y_IN_PLANES
 
 // A slice
 constexpr int K_STEPS = given::K_STEPS;
@@ -80,6 +82,11 @@ constexpr int PANEL_ROW_BYTES = PANEL_CHANNELS * ELEMENT_BYTES;
 constexpr int PANEL_BYTES = SLICE_CHANNELS * PANEL_ROW_BYTES;
 constexpr int PANELS = W_TRANSPOSED ? ceil_div(TILE_CHANNELS, PANEL_CHANNELS) : 0;
 constexpr int W_BYTES = W_TRANSPOSED ? PANELS * PANEL_BYTES : (DTYPE == F32 ? 2 : 1) * W_PART_BYTES;
+
+// So does an x that lies channels first: each piece of a load is a panel, with 64 pixels a row.
+constexpr bool X_IN_PLANES = given::X_IN_PLANES;
+constexpr int X_PANEL_BYTES = SLICE_CHANNELS * 128;
+static_assert(!X_IN_PLANES || (IS_16_BIT && SHIFTED_TAPS == 1 && !RELOADS && RUN_RANK == 0));
 
 // The walk through the depth. Axes are (D, H, W).
 struct Walk {
@@ -174,6 +181,11 @@ inline void fetch_x(const XRing& ring, const TensorMap& x, const Walk& walk, con
   const int moved[3] = {load.tap[0] * walk.dilation[0], load.tap[1] * walk.dilation[1], load.tap[2] * walk.dilation[2]};
   if constexpr (RUN_RANK > 0) {
     load_im2col<RUN_RANK, (MULTICAST > 1)>(ring.destination(), x, load.channel, corner.image, corner.at, moved);
+  } else if constexpr (X_IN_PLANES) {
+#pragma unroll
+    for (int piece = 0; piece < PIECES; ++piece)
+      load_box<(MULTICAST > 1)>(ring.destination(piece * walk.piece_bytes), x, corner.at[2] + piece * walk.piece_width,
+                                load.channel, corner.image, 0);
   } else {
 #pragma unroll
     for (int piece = 0; piece < PIECES; ++piece)
@@ -264,25 +276,27 @@ constexpr int K_STEP_CHUNKS = K_STEP_BYTES / 16;
 inline void start_products(TileSums& sums, u32 x, u32 w, int warpgroup, const Walk& walk, bool first_step) {
   const SharedMatrix weights =
       W_TRANSPOSED ? SharedMatrix::transposed_at<PANEL_ROW_BYTES>(w, PANEL_BYTES) : SharedMatrix::at<ROW_BYTES>(w);
-  const SharedMatrix pixels = SharedMatrix::at<ROW_BYTES>(x, walk.octet_pitch);
+  const SharedMatrix pixels = X_IN_PLANES ? SharedMatrix::transposed_at<128>(x, X_PANEL_BYTES)
+                                          : SharedMatrix::at<ROW_BYTES>(x, walk.octet_pitch);
   constexpr int W_K_STEP_CHUNKS = W_TRANSPOSED ? PANEL_BYTES / K_STEPS / 16 : K_STEP_CHUNKS;
-  // From one product's 64 rows to the next's. They are 8 octets, and a chunk is 16 bytes.
-  const u32 repeat_chunks =
-      PIXELS_ON_M ? walk.octet_pitch / (16 / 8) : (W_TRANSPOSED ? PANEL_BYTES : 64 * ROW_BYTES) / 16;
+  constexpr int X_K_STEP_CHUNKS = X_IN_PLANES ? X_PANEL_BYTES / K_STEPS / 16 : K_STEP_CHUNKS;
+  // From one product's 64 rows to the next's. They are a panel or 8 octets, and a chunk is 16 bytes.
+  const u32 x_repeat_chunks = X_IN_PLANES ? X_PANEL_BYTES / 16 : walk.octet_pitch / (16 / 8);
+  const u32 repeat_chunks = PIXELS_ON_M ? x_repeat_chunks : (W_TRANSPOSED ? PANEL_BYTES : 64 * ROW_BYTES) / 16;
   begin_products();
 #pragma unroll
   for (int k = 0; k < K_STEPS; ++k)
 #pragma unroll
     for (int repeat = 0; repeat < M_REPEATS; ++repeat) {
       const u32 down = (warpgroup * M_REPEATS + repeat) * repeat_chunks;
-      const u32 in_x = k * K_STEP_CHUNKS, in_w = k * W_K_STEP_CHUNKS;
+      const u32 in_x = k * X_K_STEP_CHUNKS, in_w = k * W_K_STEP_CHUNKS;
       const bool accumulate = k > 0 || !first_step;
       if constexpr (PIXELS_ON_M) {
-        wgmma<false, W_TRANSPOSED>(sums[repeat], pixels.plus_chunks(down + in_x), weights.plus_chunks(in_w),
-                                   accumulate);
+        wgmma<X_IN_PLANES, W_TRANSPOSED>(sums[repeat], pixels.plus_chunks(down + in_x), weights.plus_chunks(in_w),
+                                         accumulate);
       } else {
-        wgmma<W_TRANSPOSED, false>(sums[repeat], weights.plus_chunks(down + in_w), pixels.plus_chunks(in_x),
-                                   accumulate);
+        wgmma<W_TRANSPOSED, X_IN_PLANES>(sums[repeat], weights.plus_chunks(down + in_w), pixels.plus_chunks(in_x),
+                                         accumulate);
       }
     }
   commit_products();

@@ -23,7 +23,7 @@ from convbench.problem import ProblemError
 
 def forward_pairs(kernel, count, **options):
     pairs = draw_pairs(kernel, H100, count, operations=["gather"], **options)
-    return [(case, candidate) for case, candidate in pairs if not case.problem.transposed]
+    return [(case, candidate) for case, candidate in pairs if not (case.problem.transposed or case.planes)]
 
 
 @pytest.mark.parametrize("operation", ["gather", "scatter", "wgrad"])

@@ -1,6 +1,7 @@
 """Every kernel compiles cleanly, and every candidate has a launch that the hardware takes. Needs no GPU."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,13 @@ from on_gpu import build_all
 
 from convbench import Problem, select
 from convbench.algorithms import ALGORITHMS, KERNELS, Candidate, candidates, offers, ranked
-from convbench.algorithms.instruments.plans import elementwise_plan, idle_plan, reference_plan, verify_plan
+from convbench.algorithms.instruments.plans import (
+    bias_gradient_plan,
+    elementwise_plan,
+    idle_plan,
+    reference_plan,
+    verify_plan,
+)
 from convbench.algorithms.tiling2d import matmul
 from convbench.algorithms.tiling2d.estimates import matmul_tiles
 from convbench.bench.reference.bounds import bound
@@ -51,6 +58,7 @@ def test_each_kernels_first_choice_compiles_without_spills(device):
         for dtype, layer in chosen
         for direction in ("dgrad", "wgrad")
     ]
+    problems += [replace(problem, layout="channels_first") for problem in problems[5:10]]
     cases = [Case(problem, device) for problem in problems]
     pairs = [(case, estimates[0][1]) for case in cases for estimates in ranked(case).values()]
     portable = set(KERNELS) - set(HOPPER_ONLY)
@@ -66,6 +74,8 @@ def test_the_other_kernels_compile_without_spills(device):
     plans = [
         idle_plan(device),
         elementwise_plan(case),
+        elementwise_plan(Case(replace(case.problem, layout="channels_first"), device)),
+        bias_gradient_plan(Case(Problem(direction="wgrad", layout="channels_first", **LAYERS[0]), device)),
         reference_plan(case, 0, 1),
         verify_plan(case, range(1), 0, *bound(case.problem)),
         matmul.plan(product, device, matmul_tiles(product, device)[0]),
@@ -74,7 +84,7 @@ def test_the_other_kernels_compile_without_spills(device):
     built = (
         {plan.launches[0].binary.function for plan in plans}
         | set(KERNELS)
-        | {"repack", "sum_partials", "bias_gradient"}
+        | {"repack", "sum_partials", "bias_gradient", "transpose"}
     )
     assert built == {path.stem for path in KERNEL_FOLDER.rglob("*.cu")}
 

@@ -14,7 +14,7 @@ from convbench.analysis.kinds import kind_of, kind_rows
 from convbench.analysis.page import END_BARS, MOST_BARS, report_page
 from convbench.analysis.summary import summarise, totals
 from convbench.analysis.terminal import print_summary
-from convbench.cli.console import PlainConsole
+from convbench.console import PlainConsole
 from convbench.measurement import Status
 
 ODD_NAME = "[red]:smile: <script>&amp;$x_$ \u5377\x1b[2J\n"

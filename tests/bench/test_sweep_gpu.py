@@ -112,6 +112,9 @@ UPSAMPLER = replace(STRIDED, transposed=True, output_padding=1)
         replace(UPSAMPLER, activation="relu", residual="before"),
         replace(UPSAMPLER, direction="dgrad", dtype="tf32"),
         replace(UPSAMPLER, direction="wgrad", dtype="f32"),
+        replace(STRIDED, layout="channels_first", activation="hardswish", residual="after"),
+        replace(STRIDED, layout="channels_first", direction="wgrad"),
+        replace(UPSAMPLER, layout="channels_first", direction="dgrad", dtype="bf16"),
     ],
     ids=lambda problem: problem.summary,
 )

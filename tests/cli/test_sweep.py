@@ -132,17 +132,6 @@ def test_a_problem_that_the_chosen_algorithms_refuse_is_a_finding_with_the_reaso
     assert "tma refuses: it takes groups of 16 input channels and up" in result.stdout
 
 
-def test_a_problem_that_no_kernel_takes_never_reaches_a_worker():
-    Path("net.yaml").write_text("- {in_channels: 8, out_channels: 8, size: [8], kernel: 1, layout: [NLC, NCL]}")
-    table, _, status = finish("net.yaml")
-    assert (status, begun()) == (1, [LAYER.summary])
-    assert "direct refuses: it does not take layout: channels_first" in table
-    rows = [row for row in read_results(Path("results/net.csv")) if row.problem != LAYER]
-    assert [(row.algorithm, row.status, row.problem.layout) for row in rows] == [
-        ("direct", "skipped", "channels_first")
-    ]
-
-
 def test_a_sweep_of_a_training_step_tells_the_directions_apart():
     Path("net.yaml").write_text(
         "- {name: a, in_channels: 8, out_channels: 8, size: [8], kernel: 1, direction: [forward, dgrad, wgrad]}"

@@ -7,6 +7,7 @@ from convbench.formats.sweep_file import STOCK_CONFIGS, read_sweep
 
 # Distinct problems, and convolutions in all.
 SIZES = {
+    "channels_first": (71, 150),
     "convnext_tiny": (8, 22),
     "hard_cases": (29, 29),
     "hifigan": (38, 74),

@@ -114,7 +114,7 @@ def test_both_results_of_a_weight_gradient_are_on_the_arrays_device(cupy_kit, la
 def test_temporaries_of_a_cupy_capture_bypass_the_pool(cupy_kit, launches):
     prefer_workspace(ODD)
     sample = integer_sample(ODD)
-    x, (_, w, bias) = Placed(cupy_kit, sample.x, permuted(0, 3, 1, 2)).array, inputs(cupy_kit, sample)
+    x, (_, w, bias) = Placed(cupy_kit, sample.x, permuted(3, 2, 1, 0)).array, inputs(cupy_kit, sample)
     for cupy_kit.capturing in (False, True):
         same(convbench.conv(x, w, bias, padding=1).host, sample.y)
     assert cupy_kit.graph_bytes == [sample.x.nbytes, launches[1].plan.workspace_bytes]

@@ -104,6 +104,39 @@ ACTIVATIONS = {
     "sigmoid": nn.Sigmoid(),
     "tanh": nn.Tanh(),
 }
+
+
+def joined(first, second):
+    return torch.cat([first, second], 1)
+
+
+def read_by_a_convolution(m, y):
+    return functional.conv2d(y, joined(m.other.weight, m.conv.weight))
+
+
+def skip_connection(m, x):
+    skip = m.conv(x).relu()
+    return read_by_a_convolution(m, joined(skip, m.other(functional.max_pool2d(skip, 3, 1, 1))))
+
+
+def scattered_into(m, x):
+    part = m.conv(x)
+    whole = joined(part, m.other(x))
+    return part.index_fill(2, torch.tensor([1], device=x.device), 5) + 1, whole + 1
+
+
+# Each with the number of convolutions that write into it.
+CONCATENATIONS = {
+    "of convolutions": (lambda m, x: joined(m.conv(x).relu(), m.other(x)), 2),
+    "with a part that is read before": (skip_connection, 2),
+    "with a part that reads the other": (lambda m, x: joined(y := m.conv(x), m.other(y) + y).sin(), 2),
+    "with a part of Inductor's": (lambda m, x: read_by_a_convolution(m, joined(x.sin(), m.conv(x))), 1),
+    "twice": (lambda m, x: (joined(y := m.conv(x), m.other(x)), read_by_a_convolution(m, joined(-x, y))), 2),
+    "of one part with itself": (lambda m, x: joined(y := m.conv(x), y), 0),
+    "with a part that is returned": (lambda m, x: (y := m.conv(x), joined(y, m.other(x))), 0),
+    "with a part that is changed": (scattered_into, 0),
+    "along the batch": (lambda m, x: torch.cat([m.conv(x), m.other(x)]), 0),
+}
 # Each with the extents of its input.
 LAYERS = {
     "1D, dilated": (partial(conv, nn.Conv1d, dilation=2), (40,)),
@@ -134,6 +167,18 @@ class OnAnyDevice:
         agree(compiled(x), model(x))
         assert fused() == expected
         assert len(ran) == len(expected)
+
+    @pytest.mark.parametrize(("function", "expected"), CONCATENATIONS.values(), ids=CONCATENATIONS)
+    @torch.no_grad()
+    def test_convolutions_write_into_a_concatenation(self, ready, launches, function, expected):
+        model, compiled, x = ready(usual(function))
+        agree(compiled(x), model(x))
+        assert sum(each.case.y_pitch > CHANNELS for each in launches) == expected
+
+    def test_a_concatenation_in_training(self, ready, launches):
+        model, compiled, x = ready(usual(lambda m, x: read_by_a_convolution(m, joined(x.sin(), m.conv(x)))))
+        agree(step(compiled, x), step(model, x))
+        assert launches[0].case.y_pitch == 2 * CHANNELS
 
     @torch.no_grad()
     def test_activations_are_fused(self, ready):

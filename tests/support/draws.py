@@ -11,8 +11,8 @@ from convbench import Problem
 from convbench.algorithms import KERNELS, Candidate
 from convbench.device import H100
 from convbench.plan.case import NO_EXTRAS, Case, Extras, Refusal
-from convbench.plan.layout import Placement
-from convbench.plan.sizes import dense_strides
+from convbench.plan.layout import Placement, channels_first_strides
+from convbench.plan.sizes import dense_strides, round_up
 from convbench.problem import ProblemError
 
 MAX_FLOPS = 3e8
@@ -34,8 +34,8 @@ def _channels(rng, kernel):
         return rng.choice((1, 1, 1, 1, 2, 3, 5)), *(rng.choice(rng.choice((aligned, aligned, odd))) for _ in range(2))
     if kernel == "tma_thin":
         return 1, rng.choice((1, 2, 3, 3, 3, 4, 5, 8, 12)), rng.choice(aligned + odd[2:])
-    if kernel == "depthwise_banded":
-        return (rng.choice(aligned), 1, 1)
+    if kernel in ("depthwise_banded", "depthwise_planes"):
+        return (rng.choice(aligned + odd * (kernel == "depthwise_planes")), 1, 1)
     if kernel.startswith("depthwise"):
         return rng.choice(aligned + odd), 1, rng.choice((1, 1, 1, 2, 3, 4, 8))
     if kernel == "grouped":
@@ -54,12 +54,13 @@ def draw_problem(rng, kernel):
         padding = [rng.choice((0, 1, k // 2, k // 2 * d, 3)) for k, d in zip(taps, dilation, strict=True)]
         size = [rng.randint(1, (600, 40, 12)[rank - 1] * rng.choice((1, 1, 2))) for _ in range(rank)]
         shape = rng.random()
-        if shape < 0.12:
+        if shape < 0.16:
             taps, padding = [1] * rank, [0] * rank
-        elif shape < 0.22:  # a patch embedding
+            stride = rng.choice((stride, 1, 1))
+        elif shape < 0.24:  # a patch embedding
             taps = stride = [rng.choice((1, 2, 4, 14, 16)[: 8 - 2 * rank + 1]) for _ in range(rank)]
             size, dilation, padding = [k * rng.randint(1, 5) + (rng.random() < 0.2) for k in taps], 1, [0] * rank
-        elif shape < 0.28:  # overlapping frames
+        elif shape < 0.3:  # overlapping frames
             hop = rng.choice((2, 4, 16))
             taps[-1], stride[-1], dilation[-1], padding[-1] = hop * rng.choice((2, 3)), hop, 1, hop * rng.choice((0, 1))
             size[-1] = hop * rng.randint(3, 20) + (rng.random() < 0.3)
@@ -67,6 +68,8 @@ def draw_problem(rng, kernel):
             stride = 1
         if kernel == "depthwise_banded":
             taps, stride, dilation = [rng.choice((3, 4, 5, 6, 7, 7, 9, 11)) for _ in size], 1, 1
+        if rng.random() < 0.2:  # rows of whole chunks, as most models have
+            size[-1] = round_up(size[-1], 8)
         try:
             problem = Problem(
                 dtype=rng.choice(("f16", "f16", "bf16", "f32", "tf32")),
@@ -116,14 +119,26 @@ def draw_operation(rng, kernel, operation):
             return replace(layer, direction=plain)
 
 
+def _draw_planes(rng, role, shape, alignment_bytes):
+    """Some of a larger tensor's channels, whose planes may lie apart."""
+    if role in ("w", "dw"):
+        return Placement(channels_first_strides(shape), alignment_bytes)
+    channel_pitch = prod(shape[1:-1]) + rng.choice((0, 0, 0, 1, 8))
+    image_pitch = channel_pitch * (shape[-1] + rng.choice((0, 0, 3)))
+    return Placement((image_pitch, *dense_strides(shape[1:-1]), channel_pitch), alignment_bytes)
+
+
 def _draw_layout(rng, problem):
-    """Mostly dense; else slices of larger tensors, or at pointers of less alignment."""
+    """Mostly dense; else slices of larger tensors, at pointers of less alignment, or in both layouts."""
     if rng.random() < 0.7:
         return {}
     layout = {}
     for role, _, shape, written in problem.operands:
         alignment_bytes = max(problem.element_bytes, rng.choice((2, 4, 8, 16, 16, 16, 16)))
-        if role in ("w", "dw"):
+        may_be_planes = min(shape[-1], prod(shape[1:-1])) > 1 and problem.layout == "channels_first"
+        if may_be_planes and rng.random() < 0.75:
+            layout[role] = _draw_planes(rng, role, shape, alignment_bytes)
+        elif role in ("w", "dw"):
             layout[role] = Placement(dense_strides(shape), alignment_bytes)
         elif len(shape) > 1:
             pitched = written or role == "residual" or problem.direction == "wgrad"
@@ -152,6 +167,7 @@ def draw_pairs(kernel, device, count, seed=0, per_case=3, operations=None):
     operations = operations or KERNELS[kernel].supports.get("operation", ("gather",))
     while len(pairs) < count:
         problem, extras = _draw_epilogue(rng, draw_operation(rng, kernel, rng.choice(operations)))
+        problem = replace(problem, layout=rng.choice(("channels_last", "channels_last", "channels_first")))
         # On a device of few SMs a small problem gives persistent blocks many tiles each.
         shrunk = replace(device, sms=rng.choice((2, 3, 7, 16, device.sms, device.sms)))
         case = Case(problem, shrunk, _draw_layout(rng, problem), exhaustive=True, extras=extras)

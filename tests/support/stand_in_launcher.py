@@ -31,6 +31,9 @@ def host_conv(case, tensors):
         assert min(strides) > 0
         assert role in ("scale", "bias") or not address % alignment_bytes
         arrays[role] = at(address, DTYPES[dtype], shape, strides)
+        if role in case.planes:
+            assert at(address, DTYPES[dtype], shape[1:-1], strides[1:-1]).flags.c_contiguous
+            continue
         if role in ("y", "dx", "residual") or (role in ("x", "dy") and p.direction == "wgrad"):
             assert strides == Placement.pitched(shape, strides[-2]).strides
         assert strides[-1] == 1

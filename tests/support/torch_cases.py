@@ -17,7 +17,8 @@ CLOSE = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float32: 1e-4}
 
 def agree(actual, expected):
     assert actual.stride() == expected.stride()
-    torch.testing.assert_close(actual, expected, rtol=0, atol=CLOSE[expected.dtype] * expected.abs().max().item())
+    largest = expected.abs().max().item() if expected.numel() else 0
+    torch.testing.assert_close(actual, expected, rtol=0, atol=CLOSE[expected.dtype] * largest)
 
 
 def tiny(device="cpu", dtype=torch.float16):
@@ -35,7 +36,26 @@ def gradients(model, x, parameters=None):
 
 
 class OnAnyDevice:
-    """`tuned` is `tiny` with both of its layers switched."""
+    """`tuned` is `tiny` with both of its layers switched. `switch` is an `accelerate` under which all layers win."""
+
+    @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+    @pytest.mark.usefixtures("fresh_backend")
+    def test_other_batches_and_sizes_and_the_gradients_run_on_convbench(self, tuned, switch, ran, layout):
+        layers = (
+            nn.Conv2d(8, 16, 3, 2, (1, 2), padding_mode="circular"),
+            nn.ConvTranspose2d(16, 8, 3, 2, 1, 1, groups=2),
+        )
+        model = nn.Sequential(*layers).to(tuned.x.device, torch.float16, memory_format=layout)
+        twin, x = copy.deepcopy(model), tuned.x.contiguous(memory_format=layout)
+        report = switch(model, x)
+        assert [each.problem.direction for each in report.gradients] == ["wgrad", "dgrad", "wgrad"]
+        for shape in (x.shape, (3, 8, 9, 10), (1, 8, 16, 7)):
+            x = torch.randn(shape).to(x.device, x.dtype, memory_format=layout)
+            ran.clear()
+            agree(model(x), twin(x))
+            for actual, expected in zip(gradients(model, x), gradients(twin, x), strict=True):
+                agree(actual.contiguous(), expected.contiguous())
+            assert len(ran) == 2 + 2 + 3
 
     @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
     def test_outputs_agree(self, tuned, ran, mode):
@@ -69,7 +89,8 @@ class OnAnyDevice:
     @pytest.mark.parametrize(
         "change",
         [
-            lambda model, x: x[:1],
+            lambda model, x: x[:, :, 1:],
+            lambda model, x: x[:0],
             lambda model, x: x.contiguous(),
             lambda model, x: (model.float(), x.float())[1],
             lambda model, x: (model.to(memory_format=torch.contiguous_format), x)[1],

@@ -27,7 +27,7 @@ def bench(monkeypatch, tmp_path, torch_kit):
     from torch_cases import WIN, torch  # here, so that this file loads without PyTorch
 
     from convbench.torch import tuning
-    from convbench.torch.eager import timing
+    from convbench.torch.eager import sizes, timing
 
     state = SimpleNamespace(times=WIN, sweeps=0, races=0)
 
@@ -41,7 +41,8 @@ def bench(monkeypatch, tmp_path, torch_kit):
 
     monkeypatch.setenv("CONVBENCH_CACHE", str(tmp_path))
     monkeypatch.setattr(compiler, "build", lambda binary: b"")
-    monkeypatch.setattr(tuning, "describe", host_device)
+    for module in (tuning, sizes):
+        monkeypatch.setattr(module, "describe", host_device)
     monkeypatch.setattr(tuning, "pool_beside_this_process", pool)
     monkeypatch.setattr(timing, "race", race)
     yield state

@@ -4,13 +4,14 @@ test_accelerate_gpu.py runs `OnAnyDevice` on a GPU as well.
 """
 
 import copy
+import io
 import pickle
 from types import SimpleNamespace
 
 import pytest
 from torch_cases import WIN, OnAnyDevice, agree, gradients, tiny
 
-from convbench import Problem, select
+from convbench import Problem, console, select
 from convbench.device import H100, KNOWN_DEVICES
 from convbench.errors import InputError
 from convbench.library import tables
@@ -20,13 +21,9 @@ from convbench.problem import SHAPE_FIELDS
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
-from convbench.torch import (  # noqa: E402
-    accelerate,
-    problems,
-    restore,
-    tuning,
-)
-from convbench.torch.eager import switch  # noqa: E402
+from convbench.torch import accelerate, problems, restore, tuning  # noqa: E402
+from convbench.torch.eager import timing  # noqa: E402
+from convbench.torch.eager.switch import routes_of  # noqa: E402
 from convbench.torch.report import Times  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:.*torch.jit")
@@ -39,6 +36,10 @@ class TestOnTheCpu(OnAnyDevice):
         assert [layer.switched for layer in accelerate(case.model, case.x).layers] == [True, True]
         return case
 
+    @pytest.fixture
+    def switch(self):
+        return accelerate
+
     @pytest.mark.parametrize("dynamic", [None, True])
     def test_a_compiled_model_falls_back_on_other_shapes(self, tuned, ran, dynamic):
         compiled = torch.compile(tuned.model, backend="aot_eager", fullgraph=True, dynamic=dynamic)
@@ -49,9 +50,9 @@ class TestOnTheCpu(OnAnyDevice):
 
     def test_the_operator_passes_pytorchs_checks(self, tuned):
         layer = tuned.model[3]
-        [route] = switch.routes_of(layer)
+        [route] = routes_of(layer)
         x = tuned.model[:3](tuned.x).detach().requires_grad_()
-        arguments = x, layer.weight, layer.bias, route.y_shape, route.y_strides, *route.options
+        arguments = x, layer.weight, layer.bias, route.y_shape, route.y_strides, *route.options[:5]
         assert set(torch.library.opcheck(torch.ops.convbench.conv.default, arguments).values()) == {"SUCCESS"}
 
     def test_tracers_and_transforms_see_pytorchs_convolution(self, tuned, ran):
@@ -109,29 +110,53 @@ class TestOnTheCpu(OnAnyDevice):
 
     def test_problems_sees_switched_layers_and_restore_undoes_them(self, tuned, ran):
         assert problems(tuned.model, tuned.x) == problems(tuned.twin, tuned.x)
-        assert switch.routes_of(tuned.model[0])
+        assert routes_of(tuned.model[0])
         restore(tuned.model)
         assert vars(tuned.model[0]).keys() == vars(tuned.twin[0]).keys()
 
     def test_a_pickle_brings_its_table_and_holds_only_on_its_gpu(self, tuned, monkeypatch):
+        accelerate(tuned.model, tuned.x, retune=True)
         pickled = pickle.dumps(tuned.model)
         tables._registered.clear()
-        assert switch.routes_of(pickle.loads(pickled)[0])
+        assert routes_of(pickle.loads(pickled)[0])
         assert [len(table.devices[H100.name]) for table in tables._registered] == [1, 1]
         monkeypatch.setattr(tuning, "describe", lambda ordinal: KNOWN_DEVICES["a100"])
-        assert not switch.routes_of(pickle.loads(pickled)[0])
+        assert not routes_of(pickle.loads(pickled)[0])
 
     def test_later_runs_add_shapes_and_revise_verdicts(self, tuned, bench, ran):
         accelerate(tuned.model, tuned.x[:1])
-        assert len(switch.routes_of(tuned.model[0])) == 2
+        assert len(routes_of(tuned.model[0])) == 2
         bench.times = WIN[::-1]
         accelerate(tuned.model, tuned.x)
-        assert [route.y_shape[0] for route in switch.routes_of(tuned.model[0])] == [1]
+        assert [route.y_shape[0] for route in routes_of(tuned.model[0]) if route.wins] == [1]
 
-    def test_known_problems_are_not_swept_again(self, tuned, bench, tmp_path):
+    @pytest.mark.usefixtures("fresh_backend")
+    def test_a_new_size_follows_the_nearest_that_was_timed(self, tuned, bench, ran):
+        bench.times = WIN[::-1]
+        accelerate(tuned.model, torch.cat([tuned.x] * 8))
+        for copies, calls in (2, 2), (7, 0), (8, 0):
+            ran.clear()
+            tuned.model(torch.cat([tuned.x] * copies))
+            assert len(ran) == calls
+
+    @pytest.mark.usefixtures("fresh_backend")
+    def test_a_new_size_must_outlast_a_slower_call_on_the_host(self, tuned, bench, ran):
+        bench.times = [Times(100.0, 10.0), Times(50.0, 20.0)]
+        assert accelerate(tuned.model, tuned.x).layers[0].switched
+        ran.clear()
+        tuned.model(tuned.x[:1])
+        assert not ran
+
+    def test_a_new_size_stays_with_pytorch_on_a_gpu_with_no_measurements(self, tuned, ran, monkeypatch):
+        monkeypatch.setattr("convbench.torch.eager.sizes.describe", lambda _: KNOWN_DEVICES["a100"])
+        agree(tuned.model(tuned.x[:1]), tuned.twin(tuned.x[:1]))
+        assert not ran
+
+    def test_only_retune_sweeps_and_later_runs_use_what_it_found(self, tuned, bench, tmp_path):
         known = []
-        accelerate(tuned.twin, tuned.x, progress=lambda problem, was_known: known.append(was_known))
-        assert (known, len(tables._registered)) == ([True, True], 1)
+        for retune in (False, True, False):
+            accelerate(tuned.twin, tuned.x, retune=retune, progress=lambda problem, was_known: known.append(was_known))
+        assert (known, len(tables._registered)) == ([False] * 4 + [True] * 2, 1)
         tables._registered.clear()  # as in a new process
         accelerate(tuned.twin, tuned.x)
         assert (bench.sweeps, len(tables._registered)) == (1, 1)
@@ -143,7 +168,7 @@ class TestOnTheCpu(OnAnyDevice):
 
 def test_a_twin_that_the_selector_calls_exact_is_not_swept(bench):
     x = torch.zeros(2, 8, 9, 10, dtype=torch.float16)
-    accelerate(nn.Conv2d(8, 8, 3, bias=False).half(), x)
+    accelerate(nn.Conv2d(8, 8, 3, bias=False).half().eval(), x, retune=True)
     for dtype in (torch.float16, torch.bfloat16):
         [entry] = accelerate(nn.Conv2d(8, 8, 3).to(dtype), x.to(dtype)).layers
         assert (entry.switched, select(entry.problem).source) == (True, "exact")
@@ -180,6 +205,7 @@ def test_a_layer_that_was_tuned_for_tf32_heeds_a_later_ban(bench, launches, monk
     [
         (lambda: nn.Conv1d(4, 6, 4, padding="same", dilation=3, groups=2), (2, 4, 20)),
         (lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 6, 3)), (1, 4, 20)),
+        (lambda: nn.utils.parametrizations.weight_norm(nn.ConvTranspose1d(4, 6, 4, 2, 1)), (2, 4, 20)),
         (lambda: nn.Conv2d(4, 6, 3, 2, 1, bias=False), (2, 4, 7, 8)),
         (lambda: nn.Conv2d(4, 6, 1).to(memory_format=torch.channels_last), (1, 4, 1, 1)),
         (lambda: nn.Conv2d(4, 6, 3, 1, (1, 2), padding_mode="circular"), (2, 4, 7, 8)),
@@ -187,7 +213,7 @@ def test_a_layer_that_was_tuned_for_tf32_heeds_a_later_ban(bench, launches, monk
     ],
 )
 def test_ranks_layouts_padding_and_autocast(bench, ran, make, shape, autocast):
-    layer, x = make(), torch.randn(shape)
+    layer, x = make(), torch.randn(shape, requires_grad=True)
     twin = copy.deepcopy(layer)
     with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
         [entry] = accelerate(layer, x).layers
@@ -199,7 +225,7 @@ def test_ranks_layouts_padding_and_autocast(bench, ran, make, shape, autocast):
             torch.testing.assert_close(actual, expected, rtol=0, atol=0.05 * expected.abs().max().item())
     with torch.autocast("cpu", torch.bfloat16, enabled=not autocast):
         agree(layer(x), twin(x))
-    assert len(ran) == 2
+    assert len(ran) == 4
 
 
 @pytest.mark.parametrize("autocast", [False, True])
@@ -228,7 +254,7 @@ def test_a_layer_must_win_on_the_gpu_and_not_lose_on_the_host(bench, ours, reaso
     layer = nn.Conv2d(4, 4, 1)
     [entry] = accelerate(layer, torch.zeros(1, 4, 3, 3)).layers
     assert (entry.pytorch, entry.convbench, entry.reason) == (WIN[0], ours, reason)
-    assert bool(switch.routes_of(layer)) == entry.switched == (not reason)
+    assert bool(routes_of(layer)) == entry.switched == (not reason)
 
 
 def test_the_report_names_every_convolution(bench):
@@ -238,17 +264,99 @@ def test_the_report_names_every_convolution(bench):
 
     shared = nn.Conv2d(4, 4, 1)
     layers = shared, shared, nn.Conv2d(4, 4, 1), Own(4, 4, 1), nn.ConvTranspose2d(4, 4, 1), nn.Flatten(0, 1)
-    report = accelerate(nn.Sequential(*layers, nn.Conv2d(4, 4, 1)), torch.zeros(1, 4, 3, 3))
-    assert (report.saving_us, bench.races) == (18.0, 1)
+    report = accelerate(nn.Sequential(*layers, nn.Conv2d(4, 4, 1)).eval(), torch.zeros(1, 4, 3, 3))
+    assert (report.saving_us, bench.races) == (24.0, 2)
     assert [" ".join(line.split()) for line in str(report).splitlines()] == [
         "layer calls PyTorch us convbench us switched",
         "0 2 10.0 4.0 yes",
         "2 1 10.0 4.0 yes",
-        "3 1 no: not called by a Conv1d, 2d or 3d layer",
-        "6 1 no: its input has no batch axis",
-        "skipped 1 (transposed): 4",
-        "switched 2 of 4, to save 18.0 us of GPU time a forward pass",
+        """3 1 no: it is not a layer's plain call; torch.compile(backend="convbench") takes it""",
+        "4 1 10.0 4.0 yes",
+        """6 1 no: its input has no batch axis; torch.compile(backend="convbench") takes it""",
+        "switched 3 of 5, to save 24.0 us of GPU time a forward pass",
     ]
+
+
+@pytest.mark.parametrize(
+    ("ours", "layout", "retune", "advice"),
+    [
+        (Times(11.0, 12.0), torch.contiguous_format, False, "try retune=True or a channels-last model"),
+        (Times(11.0, 12.0), torch.channels_last, True, ""),
+        (Times(4.0, 30.0), torch.channels_last, False, "a call takes the host 30 us, and PyTorch's 20"),
+    ],
+)
+def test_the_report_says_what_would_help(bench, ours, layout, retune, advice):
+    bench.times = [WIN[0], ours]
+    layer, x = (each.to(memory_format=layout) for each in (nn.Conv2d(4, 4, 3).eval(), torch.zeros(1, 4, 5, 5)))
+    [entry] = accelerate(layer, x, retune=retune).layers
+    assert entry.advice.partition(":")[0] == advice
+
+
+@pytest.mark.parametrize("winner", range(3))
+def test_each_direction_switches_by_itself(bench, launches, monkeypatch, winner):
+    times = iter(WIN if index == winner else WIN[::-1] for index in range(3))
+    monkeypatch.setattr(timing, "race", lambda *_: next(times))
+    layer, x = nn.Conv2d(4, 6, 2, padding="same"), torch.randn(2, 4, 5, 5, requires_grad=True)
+    twin = copy.deepcopy(layer)
+    assert f"switched {min(winner, 1)} of 2" in str(accelerate(layer, x)).splitlines()[-1]
+    for each in (layer, pickle.loads(pickle.dumps(layer))):
+        launches.clear()
+        torch.testing.assert_close(gradients(each, x), gradients(twin, x), rtol=0, atol=1e-4)
+        assert [launch.case.problem.direction for launch in launches] == [("forward", "dgrad", "wgrad")[winner]]
+
+
+def test_gradients_of_gradients(bench):
+    def penalty(layer):
+        [dx] = torch.autograd.grad(layer(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(dx.square().sum(), layer.weight)
+
+    layer, x = nn.ConvTranspose1d(4, 4, 3, 2), torch.randn(2, 4, 5, requires_grad=True)
+    twin = copy.deepcopy(layer)
+    accelerate(layer, x)
+    torch.testing.assert_close(penalty(layer), penalty(twin))
+
+
+def test_a_transposed_layer_is_still_pytorchs_in_every_other_way(bench, ran):
+    model, x = nn.Sequential(nn.ConvTranspose2d(4, 4, 3, 2)).eval(), torch.randn(2, 4, 5, 5)
+    twin = copy.deepcopy(model)
+    accelerate(model, x)
+    ran.clear()
+    agree(model[0](x, output_size=(12, 12)), twin[0](x, output_size=(12, 12)))
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    for each in (compiled, torch.jit.trace(model, x, check_trace=False), torch.export.export(model, (x,)).module()):
+        agree(each(x), twin(x))
+    assert not ran
+    for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        agree(each[0](input=x), twin(x))
+    assert len(ran) == 3
+    agree(torch.jit.script(model)(x), twin(x))
+    agree(model(x), twin(x))
+
+
+def test_a_method_of_a_module_serves_as_the_model(bench):
+    class Codec(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder, self.decoder = nn.Conv1d(4, 4, 3), nn.Conv1d(4, 4, 3)
+
+        def decode(self, x, gain):
+            return gain * self.decoder(x)
+
+    codec, example = Codec(), (torch.zeros(1, 4, 9), 2)
+    assert [each.problem.name for each in accelerate(codec.decode, example).layers] == ["decoder"]
+    assert [bool(routes_of(each)) for each in codec.children()] == [False, True]
+    restore(codec.decode)
+    assert not routes_of(codec.decoder)
+    with pytest.raises(InputError, match="or a method of one, got a function"):
+        accelerate(Codec.decode, example)
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_only_on_a_terminal(bench, monkeypatch, terminal):
+    monkeypatch.setattr(console, "err", console.PlainConsole(file=(shown := io.StringIO()), force_terminal=terminal))
+    case = tiny()
+    accelerate(case.model, case.x)
+    assert ("2/2" in shown.getvalue()) == terminal
 
 
 def test_a_wrong_or_missing_kernel_is_never_switched_to(bench, monkeypatch):
@@ -258,7 +366,7 @@ def test_a_wrong_or_missing_kernel_is_never_switched_to(bench, monkeypatch):
     monkeypatch.setattr(tuning, "rank", lambda rows: SimpleNamespace(table=Table({})))
     report = accelerate(case.model, case.x, retune=True)
     assert {layer.reason for layer in report.layers} == {"no candidate passed the sweep"}
-    assert not any(map(switch.routes_of, case.model))
+    assert not any(map(routes_of, case.model))
 
 
 def test_a_layer_is_not_judged_under_other_flags_than_it_runs_with(bench):

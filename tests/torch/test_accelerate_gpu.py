@@ -8,7 +8,8 @@ from torch_cases import WIN, OnAnyDevice, agree, tiny, torch
 
 from convbench.library import tables
 from convbench.torch import accelerate
-from convbench.torch.eager import switch, timing
+from convbench.torch.eager import timing
+from convbench.torch.eager.switch import routes_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:Using padding='same'")]
 
@@ -18,7 +19,13 @@ def switched(model, x):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(timing, "race", lambda *_: WIN)
         report = accelerate(model, x)
-    assert all(layer.switched for layer in report.layers), str(report)
+    assert all(layer.switched for layer in report.layers + report.gradients), str(report)
+    return report
+
+
+@pytest.fixture
+def switch():
+    return switched
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +48,7 @@ class TestOnTheGpu(OnAnyDevice):
     def test_layers_are_timed_both_ways(self, tuned):
         report = accelerate(tuned.model, tuned.x)
         assert [min(*layer.pytorch, *layer.convbench) > 0 for layer in report.layers] == [True, True], str(report)
-        assert [bool(switch.routes_of(tuned.model[i])) for i in (0, 3)] == [each.switched for each in report.layers]
+        assert [bool(routes_of(tuned.model[i])) for i in (0, 3)] == [each.switched for each in report.layers]
 
     def test_a_graph_replays_on_new_values(self, tuned, ran):
         graph = torch.cuda.CUDAGraph()

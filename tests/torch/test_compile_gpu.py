@@ -64,7 +64,7 @@ class TestOnTheGpu(OnAnyDevice):
         actual, expected = compiled(x), model(x)
         agree(actual, expected)
         assert [each.stride() for each in actual] == [each.stride() for each in expected]
-        assert [each.case.is_dense for each in launches] == [True, True]
+        assert launches[-1].case.is_dense
 
     def test_no_activation_is_copied_at_run_time_in_a_channels_first_model(self, ready, monkeypatch):
         copies = []

@@ -41,7 +41,7 @@ class Block(nn.Module):
 
 def epilogues(model, x):
     found = problems(model, x, fuse=True).problems
-    return [f"{'bias' if each.bias else ''} {each.variant}".strip() for each in found]
+    return [f"{'bias' if each.bias else ''} {each.variant.removesuffix('channels_first')}".strip() for each in found]
 
 
 @pytest.fixture(params=["cpu", "meta", "inference", "autocast", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -202,8 +202,8 @@ def test_it_is_off_by_default_and_repeats_merge_by_epilogue():
             (each.name, each.count, each.variant) for each in problems(model, torch.ones(SHAPE), **options).problems
         ]
 
-    assert found() == [("0", 3, "")]
-    assert found(fuse=True) == [("0", 2, "relu"), ("4", 1, "")]
+    assert found() == [("0", 3, "channels_first")]
+    assert found(fuse=True) == [("0", 2, "relu channels_first"), ("4", 1, "channels_first")]
 
 
 def test_the_model_and_the_example_do_not_change():

@@ -29,7 +29,7 @@ class Calls(nn.Module):
 
 def expected(size=(8, 9), **fields):
     shape = {"dtype": "tf32", "batch": 2, "in_channels": 4, "out_channels": 6, "kernel": 3, "bias": True}
-    return Problem(size=size, **shape | fields)
+    return Problem(size=size, **shape | {"layout": "channels_first"} | fields)
 
 
 def transposed(size=(8, 9), **fields):
@@ -63,6 +63,15 @@ def test_a_layer_as_it_is_called(layer, shape, problem):
     x = torch.zeros(shape, device=layer.weight.device)
     assert problems(layer, x).problems == [problem]
     assert layer(x).shape[-problem.rank :] == problem.out_size
+
+
+@pytest.mark.parametrize(
+    ("channels", "layout", "found"),
+    [(4, torch.channels_last, "channels_last"), (1, torch.contiguous_format, "channels_first")],
+)
+def test_the_layout_is_that_of_the_tensors(channels, layout, found):
+    layer, x = (each.to(memory_format=layout) for each in (nn.Conv2d(channels, 6, 3), torch.zeros(2, channels, 8, 9)))
+    assert problems(layer, x).problems == [expected(in_channels=channels, layout=found)]
 
 
 def test_functional_calls_and_operators():

@@ -3,6 +3,7 @@
 import copy
 import gc
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 
@@ -42,7 +43,10 @@ class Net(nn.Module):
 
 def step(model, x=None, **options):
     found = problems(model, torch.ones(SHAPE) if x is None else x, training=True, **options)
-    listed = [" ".join(filter(None, [each.name, each.variant, "bias" * each.bias])) for each in found.problems]
+    listed = [
+        " ".join(filter(None, [each.name, replace(each, layout="channels_last").variant, "bias" * each.bias]))
+        for each in found.problems
+    ]
     return listed + found.skipped_lines()
 
 

@@ -1,9 +1,9 @@
 """The gradient of a bias: see kernels/common/bias_gradient.cu."""
 
 from convbench.algorithms.common.long_sum import MAX_TERMS
-from convbench.algorithms.common.partials import NO_PARTIALS, Partials, adding_up, block_sum_bytes
+from convbench.algorithms.common.partials import Partials, block_sum_bytes
 from convbench.plan.case import Case
-from convbench.plan.launch import Binary, Launch, Plan
+from convbench.plan.launch import Binary, Launch
 from convbench.plan.sizes import ceil_div, evened
 from convbench.plan.structs import Pointer, StructType
 
@@ -39,9 +39,3 @@ def bias_gradient(case: Case, offset_bytes: int) -> tuple[Launch, Partials]:
     binary = Binary.of(SOURCE, case.device.arch, p.dtype, LANES=lanes, ROWS=rows, VECTOR=vector)
     threads = lanes * rows
     return Launch(binary, channel_tiles * splits, threads, block_sum_bytes(threads, vector), (columns,)), partials
-
-
-def bias_gradient_plan(case: Case) -> Plan:
-    """By itself: what follows a weight gradient of cuDNN's."""
-    launch, partials = bias_gradient(case, 0)
-    return Plan((launch, *adding_up(case, NO_PARTIALS, partials)), partials.end_bytes)

@@ -1,7 +1,7 @@
 """What the kernels' estimates share. An estimate only orders candidates: no reported time comes from one."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from math import prod
@@ -13,6 +13,7 @@ from convbench.device import H100, Device
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
 from convbench.plan.sizes import ceil_div
+from convbench.problem import Operand
 
 COEFFICIENT_FOLDER = Path(__file__).parents[1] / "coefficients"
 CYCLES_PER_US = 1750  # the unit that all coefficients in cycles are fitted in
@@ -97,6 +98,14 @@ def grid_us(
     """Such a grid with its traffic and its start: a dependent launch, one trip to memory and one back."""
     cycles = grid_cycles(case.device, blocks, resident, busy_cycles, latency_cycles)
     return fit.grid.start_us + overlapped(cycles / CYCLES_PER_US, case.memory_us * memory_share)
+
+
+def transposes_us(case: Case, operands: Sequence[Operand], fit: Coefficients) -> float:
+    """What it adds to run a kernel on channels-last copies of these. A small copy never leaves the L2."""
+    k, moved_bytes = fit.transpose, sum(each.elements * each.element_bytes for each in operands)
+    spilled_bytes = max(0, moved_bytes - k.resident_share * case.device.l2_bytes)
+    cost_bytes = k.memory_share * moved_bytes + k.spilled_memory_share * spilled_bytes
+    return k.launch_us * len({each.written for each in operands}) + 1e6 * cost_bytes / case.device.memory_bytes_per_s
 
 
 def gradient_us(case: Case, splits: int, fit: Coefficients) -> float:

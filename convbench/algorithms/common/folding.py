@@ -62,6 +62,8 @@ def folded(case: Case) -> Case:
     if case.phases > 1:
         return _on_same_memory(case, replace(p, groups=1, in_channels=case.group_in, out_channels=case.group_out))
     batch_pitch, *pitches, _ = case.layout["x"].strides
+    if "x" in case.planes:  # then the pixels of one image do not run on into the next
+        batch_pitch = 0
     fields = (p.size, p.out_size, pitches, p.kernel, p.stride, p.dilation, p.padding, p.padding_end)
     axes = [_Axis(*values) for values in zip(*fields, strict=True)]
 

@@ -9,6 +9,7 @@ from convbench.algorithms.direct import (
     depthwise,
     depthwise_banded,
     depthwise_cover,
+    depthwise_planes,
     depthwise_strip,
     depthwise_wgrad,
     direct,
@@ -17,6 +18,7 @@ from convbench.algorithms.direct import (
     grouped,
     narrow_wgrad,
 )
+from convbench.algorithms.hopper.output import with_output_planes
 from convbench.plan.kernel import Kernel
 
 KERNELS: tuple[Kernel[Any], ...] = (
@@ -57,12 +59,23 @@ KERNELS: tuple[Kernel[Any], ...] = (
         needs_hopper=True,
     ),
     Kernel(
+        source=depthwise_planes.SOURCE,
+        config=depthwise_planes.Config,
+        configs=depthwise_planes.configs,
+        resized=depthwise_planes.resized,
+        estimate_us=estimates.depthwise_planes_us,
+        plan=depthwise_planes.plan,
+        on_planes=depthwise_planes.on_planes,
+        supports=FUSED,
+    ),
+    Kernel(
         source=grouped.SOURCE,
         config=grouped.Config,
         configs=grouped.configs,
         resized=grouped.resized,
         estimate_us=estimates.grouped_us,
         plan=grouped.plan,
+        on_planes=with_output_planes,
         supports={**FUSED, **SCATTERING, "dtype": ("f16", "bf16", "tf32")},
         needs_hopper=True,
         former_names={"m_blocks": "m_repeats"},

@@ -8,6 +8,7 @@ from convbench.algorithms.direct import (
     depthwise,
     depthwise_banded,
     depthwise_cover,
+    depthwise_planes,
     depthwise_strip,
     depthwise_wgrad,
     direct,
@@ -96,6 +97,22 @@ def depthwise_banded_us(case: Case, c: depthwise_banded.Config, fit: Coefficient
     tile += stream.patch_bytes * k.cycles_per_patch_byte + k.tile_cycles
     streaming_us = overlapped(stream.rounds * tile / CYCLES_PER_US, case.memory_us * k.memory_share)
     return k.start_us + k.last_tile_share * tile / CYCLES_PER_US + streaming_us
+
+
+def depthwise_planes_us(case: Case, c: depthwise_planes.Config, fit: Coefficients) -> float:
+    s, k = depthwise_planes.Shape(case, c), fit.depthwise_planes
+    outputs, warps = c.rows * c.columns, c.threads // 32
+    stores = outputs // s.y_vector
+    converted = s.in_rows * (s.in_columns - s.lead) if case.element_bytes == 2 else 0
+    instructions = s.products + converted + k.load_instructions * s.loads + k.store_instructions * stores
+    instructions += k.weight_instructions * prod(case.taps) + k.start_instructions
+    instructions += k.epilogue_instructions_per_cycle * outputs * epilogue_cycles(case, fit)
+    # Each row of tiles in a warp stores a run of its own.
+    runs = max(1, 32 / s.across)
+    sectors = stores * (c.columns * case.element_bytes + k.sectors_per_run * runs)
+    busy = warps * overlapped(instructions / k.instructions_per_cycle, sectors * k.cycles_per_sector)
+    memory_share = k.memory_share + k.memory_cost_of_long_runs * s.shared_bytes / 65536
+    return grid_us(case, s.blocks, max(1, s.resident), busy, k.trip_cycles, memory_share, fit)
 
 
 def grouped_us(case: Case, c: grouped.Config, fit: Coefficients) -> float:

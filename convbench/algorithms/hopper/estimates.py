@@ -1,9 +1,12 @@
 """What the estimates of the Hopper kernels share."""
 
+from math import gcd, prod
+
 from convbench.algorithms.common.estimates import CYCLES_PER_US, epilogue_cycles, overlapped
 from convbench.algorithms.hopper.output import StagingBuffer
 from convbench.algorithms.hopper.packed import PackedStream
 from convbench.algorithms.hopper.repack import TmaInputs
+from convbench.algorithms.hopper.tiles import Tiling
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
 from convbench.plan.sizes import ceil_div
@@ -19,9 +22,23 @@ def store_cycles(case: Case, staging: StagingBuffer, sums: int, fit: Coefficient
     """How long a warpgroup takes to store this many sums a thread, where TMA cannot."""
     if staging.by_tma:
         return 0
+    if "y" in case.planes:
+        return sums * (fit.planes.cycles_per_sum + fit.planes.cycles_per_store / staging.vector)
     if not staging.boxes:
         return sums * fit.output.store_cycles_per_sum
-    return sums * fit.output.copy_cycles_per_sum / case.y_vector(case.problem.out_channels) ** 0.5
+    return sums * fit.output.copy_cycles_per_sum / staging.vector**0.5
+
+
+def planes_cost(case: Case, tiling: Tiling, fit: Coefficients) -> float:
+    """What a tile's short runs in the planes of y add, as a share of the problem's traffic."""
+    if "y" not in case.planes:
+        return 0
+    k, p, out_width = fit.planes, case.original.problem, min(tiling.out[2], case.planes["y"].pixels)
+    is_one_run = tiling.width >= out_width and tiling.images == 1
+    run_bytes = min(tiling.width, out_width) * (tiling.height if is_one_run else 1) * case.element_bytes
+    partial_bytes = 32 - gcd(32, run_bytes, out_width * case.element_bytes)  # of a run's first and last sector
+    cost = (k.memory_cost_of_runs * 128 + k.memory_cost_of_partial_sectors * partial_bytes) / run_bytes
+    return cost * prod(p.y_shape) * case.element_bytes / p.traffic_bytes
 
 
 def packed_us(s: PackedStream, busy_cycles: float, alone_cycles: float, fit: Coefficients) -> float:
@@ -34,6 +51,9 @@ def packed_us(s: PackedStream, busy_cycles: float, alone_cycles: float, fit: Coe
     busy = products * (k.busy_share * busy_cycles + k.busy_share_of_stores * stores)
     busy += output_bytes / 64 + s.patch_bytes / 128
     alone = block.m_repeats * (alone_cycles + stores) + k.tile_cycles
+    if "y" in case.planes:  # each warp works out its addresses, and waits for the others
+        busy += fit.planes.busy_cycles_per_warpgroup * block.warpgroups
+        alone += fit.planes.tile_cycles
 
     per_sm = ceil_div(s.grid, case.device.sms)
     waiting = overlapped(alone, k.latency_cycles / s.slots * (s.rounds > s.slots))
@@ -44,5 +64,6 @@ def packed_us(s: PackedStream, busy_cycles: float, alone_cycles: float, fit: Coe
     partial_lines = s.channels < case.problem.out_channels and s.channels * case.element_bytes % 128 > 0
     loaded = s.grid * s.rounds * s.patch_bytes / case.original.problem.traffic_bytes
     memory_share = k.memory_share + k.memory_cost_of_partial_lines * partial_lines + k.memory_cost_of_halos * loaded
+    memory_share += planes_cost(case, s.tiling, fit)
     streaming_us = overlapped(cycles / CYCLES_PER_US, case.memory_us * memory_share, k.memory_overlap)
     return k.start_us + ends / CYCLES_PER_US + streaming_us

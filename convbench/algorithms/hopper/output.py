@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from convbench.algorithms.common.planes import output_vector
 from convbench.algorithms.hopper.tiles import Tiling
 from convbench.plan.case import Case
+from convbench.plan.channels_first import output_planes
 from convbench.plan.launch import MAX_BOX, MAX_TRAVERSAL_STRIDE, SWIZZLE_REPEAT_BYTES, TensorMap, TensorMaps, swizzle_of
 from convbench.plan.sizes import CHUNK_BYTES, round_up
 from convbench.plan.structs import Pointer, Struct, StructType
@@ -11,6 +13,16 @@ from convbench.plan.structs import Pointer, Struct, StructType
 MAX_UNSTAGED_CHANNELS = 8  # so few leave the registers in whole pixels, which a copy by threads cannot better
 
 Staging = StructType("hopper/output.cuh", "Staging")
+
+
+def with_output_planes(form: Case) -> Case:
+    """The `on_planes` of a kernel whose tiles leave through output.cuh."""
+    return form.keeping_planes(*output_planes(form))
+
+
+def residual_registers(case: Case) -> int:
+    """A guess at what a thread needs beside its sums to fetch a residual that lies as planes."""
+    return 24 if "residual" in case.planes else 0
 
 
 def output_steps(case: Case) -> tuple[int, int]:
@@ -33,29 +45,37 @@ def _pieces(case: Case, tiling: Tiling) -> int:
 
 def tma_can_store(case: Case, tiling: Tiling | None = None) -> bool:
     """With no tiling: whether it can store any."""
-    if case.y_vector(case.problem.out_channels) < case.per_chunk or max(output_steps(case)) > MAX_TRAVERSAL_STRIDE:
+    if "y" in case.planes or case.y_vector(case.problem.out_channels) < case.per_chunk:
+        return False
+    if max(output_steps(case)) > MAX_TRAVERSAL_STRIDE:
         return False
     return tiling is None or _pieces(case, tiling) > 0
 
 
 class StagingBuffer(NamedTuple):
-    """Of a tile: boxes of [position][row_bytes]. With none, the sums are stored from the registers."""
+    """Of a tile: boxes of rows. With none, the sums are stored from the registers."""
 
     row_bytes: int
     box_bytes: int
     boxes: int
     by_tma: bool  # or else the threads store
+    vector: int  # the most elements in one of their stores
 
     @classmethod
-    def of(cls, case: Case, tile_channels: int, positions: int, by_tma: bool) -> "StagingBuffer":
-        tile_bytes = tile_channels * case.element_bytes
-        if not by_tma:  # rows of an odd number of chunks, so that stmatrix meets no bank conflict
+    def of(cls, case: Case, tiling: Tiling, tile_channels: int, positions: int, by_tma: bool) -> "StagingBuffer":
+        """Where the threads store, a row is an odd number of chunks, so that stmatrix meets no bank conflict."""
+        rows, tile_bytes = positions, tile_channels * case.element_bytes
+        vector = case.y_vector(case.problem.out_channels)
+        if "y" in case.planes:
+            rows, row_bytes, boxes = tile_channels, round_up(positions, 8) * case.element_bytes | CHUNK_BYTES, 1
+            vector = output_vector(case, tiling.width, tiling.pitch, tiling.out[2])
+        elif not by_tma:
             row_bytes, boxes = tile_bytes | CHUNK_BYTES, int(tile_channels > MAX_UNSTAGED_CHANNELS)
         elif tile_bytes % 128 == 0:
             row_bytes, boxes = 128, tile_bytes // 128
         else:
             row_bytes, boxes = tile_bytes, 1
-        return cls(row_bytes, round_up(row_bytes * positions, SWIZZLE_REPEAT_BYTES), boxes, by_tma)
+        return cls(row_bytes, round_up(row_bytes * rows, SWIZZLE_REPEAT_BYTES), boxes, by_tma, vector)
 
     @property
     def bytes(self) -> int:

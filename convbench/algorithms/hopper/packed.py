@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from convbench.algorithms.common.occupancy import resident_blocks
+from convbench.algorithms.hopper.output import residual_registers
 from convbench.algorithms.hopper.patches import PatchStream
 from convbench.algorithms.hopper.tiles import Tiling
 from convbench.plan.case import Case
@@ -45,7 +46,7 @@ class PackedStream(PatchStream):
             return registers <= 248 and resident_blocks(case.device, self.threads, max(64, registers)) >= block.blocks
 
         sums = block.m_repeats * channels // 2
-        guessed = sums + held_registers + (28 if self.staging.by_tma else 44)
+        guessed = sums + held_registers + (28 if self.staging.by_tma else 44) + residual_registers(case)
         self.fits &= holds(sums + 28) and not case.skips(cramped=not holds(guessed))
 
     def launch(self, source: str, x_map: TensorMap, instruction_n: int, *own: Struct, **parameters: int) -> Launch:

@@ -47,7 +47,7 @@ class PatchStream:
         blocks: int,
     ) -> None:
         self.case, self.tiling, self.channels, self.patch_bytes = case, tiling, channels, patch_bytes
-        self.staging = StagingBuffer.of(case, channels, positions, tma_can_store(case, tiling))
+        self.staging = StagingBuffer.of(case, tiling, channels, positions, tma_can_store(case, tiling))
         self.staging_offset = round_up(BARRIER_BYTES + weight_bytes, SWIZZLE_REPEAT_BYTES)
         self.slots_offset = self.staging_offset + self.staging.bytes
         self.slot_bytes = round_up(patch_bytes, SWIZZLE_REPEAT_BYTES)

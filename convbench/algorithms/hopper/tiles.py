@@ -4,6 +4,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
+from convbench.algorithms.common.planes import output_arguments
 from convbench.algorithms.common.scatter import phases_argument
 from convbench.plan.case import Case, require
 from convbench.plan.sizes import ceil_div, evened, round_up
@@ -53,6 +54,7 @@ class Tiling(NamedTuple):
         return Tiles(
             y=0 if by_tma else case.y,
             y_pitch=case.y_pitch,
+            **output_arguments(case),
             channel_tiles=channel_tiles,
             groups=self.groups,
             across=across,

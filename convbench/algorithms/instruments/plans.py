@@ -1,6 +1,12 @@
 """The launches of the kernels in kernels/instruments/."""
 
+from math import gcd
+
+from convbench.algorithms.common.bias_gradient import bias_gradient
 from convbench.algorithms.common.epilogue import ACTIVATIONS, epilogue_argument, epilogue_parameters, pointer_if_any
+from convbench.algorithms.common.long_sum import MAX_TERMS
+from convbench.algorithms.common.partials import NO_PARTIALS, Partials, adding_up, block_sum_bytes
+from convbench.algorithms.common.planes import output_vector
 from convbench.algorithms.instruments.sides import Sides
 from convbench.device import Device
 from convbench.plan.case import Case
@@ -19,6 +25,8 @@ Outputs = StructType("instruments/reference.cu", "Outputs")
 Check = StructType("instruments/verify.cu", "Check")
 Findings = StructType("instruments/verify.cu", "Findings")
 Extents = StructType("instruments/elementwise.cu", "Extents")
+PlaneExtents = StructType("instruments/elementwise_planes.cu", "PlaneExtents")
+Channels = StructType("instruments/bias_gradient_planes.cu", "Channels")
 Watch = StructType("instruments/idle.cu", "Watch")
 
 
@@ -86,8 +94,19 @@ def verify_plan(case: Case, outputs: range, guard: int, relative: float, absolut
     return Plan((Launch(binary, blocks, THREADS, 0, (Pointer(role), Pointer("findings"), check)),))
 
 
+def _elementwise_on_planes(case: Case) -> Plan:
+    p, vector = case.problem, output_vector(case)
+    vectors = p.pixels * p.out_channels // vector
+    extents = PlaneExtents(vectors=vectors, plane_vectors=case.planes["y"].pixels // vector, channels=p.out_channels)
+    parameters = {"THREADS": THREADS, "Y_VECTOR": vector, **epilogue_parameters(case)}
+    binary = Binary.of(PlaneExtents.source, case.device.arch, p.dtype, **parameters)
+    return Plan((Launch(binary, ceil_div(vectors, THREADS), THREADS, 0, (Y, epilogue_argument(case), extents)),))
+
+
 def elementwise_plan(case: Case) -> Plan:
     """The case's epilogue, on sums that lie in y."""
+    if "y" in case.planes:
+        return _elementwise_on_planes(case)
     p = case.problem
     vector = case.y_vector(p.out_channels)
     runs = p.out_channels // vector
@@ -96,6 +115,32 @@ def elementwise_plan(case: Case) -> Plan:
     binary = Binary.of(Extents.source, case.device.arch, p.dtype, **parameters)
     arguments = Y, epilogue_argument(case), Extents(pixels=p.pixels, runs=runs)
     return Plan((Launch(binary, ceil_div(ceil_div(p.pixels, pixels) * runs, THREADS), THREADS, 0, arguments),))
+
+
+def _bias_gradient_of_planes(case: Case) -> tuple[Launch, Partials]:
+    p, plane = case.problem, case.planes["dy"].pixels
+    vector = gcd(case.per_chunk, plane)
+    turns = ceil_div(p.pixels, vector * THREADS)
+    filling = min(ceil_div(turns, 8), ceil_div(THREADS_PER_SM // THREADS * case.device.sms, p.out_channels))
+    splits = max(filling, ceil_div(turns * vector, MAX_TERMS))
+    partials = Partials(Pointer("dbias"), p.out_channels, splits, 0)
+    channels = Channels(
+        dy=Pointer("dy"),
+        sums=partials.first if splits > 1 else partials.total,
+        vectors=p.pixels // vector,
+        sums_pitch=partials.pitch,
+        plane_vectors=plane // vector,
+        count=p.out_channels,
+        splits=splits,
+    )
+    binary = Binary.of(Channels.source, case.device.arch, p.dtype, THREADS=THREADS, VECTOR=vector)
+    return Launch(binary, p.out_channels * splits, THREADS, block_sum_bytes(THREADS, 1), (channels,)), partials
+
+
+def bias_gradient_plan(case: Case) -> Plan:
+    """By itself: what follows a weight gradient of cuDNN's."""
+    launch, partials = _bias_gradient_of_planes(case) if "dy" in case.planes else bias_gradient(case, 0)
+    return Plan((launch, *adding_up(case, NO_PARTIALS, partials)), partials.end_bytes)
 
 
 def idle_plan(device: Device, duration_ns: int = 0) -> Plan:

@@ -7,6 +7,7 @@ from convbench.algorithms.common.gradient import WGRAD
 from convbench.algorithms.common.scatter import SCATTERING
 from convbench.algorithms.tma import (
     estimates,
+    gemm,
     shape,
     space,
     tma,
@@ -27,6 +28,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         resized=space.resized,
         estimate_us=estimates.tma_us,
         plan=tma.plan,
+        on_planes=gemm.on_planes,
         supports=FUSED | SCATTERING,
         needs_hopper=True,
         former_names={"teams": "consumers", "parts": "split_k", "sharers": "multicast"},
@@ -38,6 +40,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         resized=tma_thin.resized,
         estimate_us=estimates.tma_thin_us,
         plan=tma_thin.plan,
+        on_planes=tma_thin.on_planes,
         supports=FUSED | SCATTERING,
         needs_hopper=True,
         former_names={"m_blocks": "m_repeats"},

@@ -1,7 +1,7 @@
 """How long the kernels of the `tma` family take. `tma` also has a rougher count, which orders its tiles."""
 
 from convbench.algorithms.common.estimates import CYCLES_PER_US, coefficients_for, epilogue_cycles, overlapped
-from convbench.algorithms.hopper.estimates import packed_us, repack_us, store_cycles
+from convbench.algorithms.hopper.estimates import packed_us, planes_cost, repack_us, store_cycles
 from convbench.algorithms.tma import tma_thin
 from convbench.algorithms.tma.gemm import Gemm, Patch
 from convbench.algorithms.tma.shape import Config, Shape, cluster_sms, shape_of
@@ -37,6 +37,7 @@ def rough_cycles(gemm: Gemm, patch: Patch, channels: int, pixels_on_m: int, spli
     return (
         waves * (gemm.work_share(waves) * steps * step + rough.tile_cycles)
         + epilogue
+        + planes_cost(gemm.case, patch.tiling, fit) * gemm.case.memory_us * CYCLES_PER_US
         + (rough.split_cycles if split_k > 1 else 0)
     )
 
@@ -79,6 +80,8 @@ def _sm_cycles(s: Shape, per_sm: int, together: int, fit: Coefficients) -> float
         epilogue += k.gathered_residual_cycles * s.sums / c.split_k * bool(s.gemm.case.residual_pitch)
     else:
         epilogue = k.tile_cycles + s.sums * k.stage_cycles_per_sum + store_cycles(s.gemm.case, s.staging, s.sums, fit)
+    if "y" in s.gemm.case.planes:  # a consumer's stores wait for the memory, where TMA's would not hold it up
+        epilogue += fit.planes.stall_cycles_per_byte * s.positions * c.channels * s.gemm.case.element_bytes / c.split_k
     epilogue += s.sums / c.split_k * epilogue_cycles(s.gemm.case, fit, shuffles_terms=bool(c.pixels_on_m))
     restarts = per_sm / s.rounds * k.restart_cycles if c.rounds else 0
     if (in_flight := c.consumers * together) == 1:
@@ -95,8 +98,8 @@ def tma_us(original: Case, c: Config, fit: Coefficients) -> float:
     output_bytes = s.positions * c.channels * case.element_bytes
 
     memory_share = k.dealt_memory_share if c.rounds else k.memory_share
-    memory_share += k.memory_cost_of_large_tiles * output_bytes / 65536
-    if s.channel_tiles > 1:  # blocks then write parts of one line, or even of one sector
+    memory_share += k.memory_cost_of_large_tiles * output_bytes / 65536 + planes_cost(case, s.patch.tiling, fit)
+    if s.channel_tiles > 1 and "y" not in case.planes:  # blocks then write parts of one line, or even of one sector
         run_bytes = c.channels * case.element_bytes
         memory_share += k.memory_cost_of_partial_lines * (run_bytes % 128 > 0)
         memory_share += k.memory_cost_of_partial_sectors * (run_bytes % 32 > 0)

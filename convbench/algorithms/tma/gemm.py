@@ -10,12 +10,14 @@ from convbench.algorithms.hopper.pipeline import MAX_CLUSTER, panel_channels, re
 from convbench.algorithms.hopper.repack import Rows, TmaInputs
 from convbench.algorithms.hopper.tiles import Tiling
 from convbench.plan.case import Case, require
+from convbench.plan.channels_first import output_planes
 from convbench.plan.launch import CORNER_BITS, MAX_BOX, MAX_TRAVERSAL_STRIDE
 from convbench.plan.scatter import Scatter
 from convbench.plan.sizes import K_STEP_BYTES, ceil_div, round_up
 
 MIN_GROUP_IN = 16
 K_STEPS = 4, 3, 2, 1  # that a slice may have
+PANEL_PIXELS = 64  # of an x that lies channels first
 
 
 class Fetch(IntEnum):
@@ -53,6 +55,14 @@ def _mean_taps(scatter: Scatter, rounds: int) -> float:
     return max(sum(pairs[n][(first + n // 2 * 2) % len(taps)] for n in range(rounds)) for first in firsts) / rounds
 
 
+def on_planes(form: Case) -> Case:
+    """TMA starts a load on 16 bytes, so it can follow no filter along a plane. Only 16-bit operands are transposed."""
+    p, x = form.problem, form.planes.get("x")
+    is_pointwise = p.size == p.out_size and max(*p.kernel, *p.stride, p.groups, form.phases) == 1 and not form.padded
+    reads_x = x and is_pointwise and x.pixels > 1 and x.vector(form.element_bytes) == 8
+    return form.keeping_planes(*output_planes(form), *(["x"] if reads_x else []))
+
+
 class Gemm:
     """A case's first group, folded, with what all configurations share."""
 
@@ -88,16 +98,19 @@ class Gemm:
         require(self.slices * self.taps * MAX_CLUSTER < 2**31, "it counts the steps of the depth in 31 bits")
         self.row_bytes = 128 if self.k_steps > 2 else K_STEP_BYTES * self.k_steps
 
+        self.x_planes = case.planes.get("x")
+        self.x_row_bytes = K_STEP_BYTES * self.k_steps if self.x_planes else self.row_bytes  # of a pixel's slice
+
         self.lower = tuple(-padding for padding in p.padding)
         self.upper = tuple(end - reach + 1 for end, reach in zip(p.padding_end, p.reach, strict=True))
         limit = 1 << CORNER_BITS[p.rank] - 1
         self.runs_fit = all(-limit <= c < limit for c in self.lower + self.upper) and max(p.reach) < 2 * limit
-        self.runs_fit &= self.phases == 1  # a phase's pixels are no run in the output
+        self.runs_fit &= self.phases == 1 and not self.x_planes  # a phase's pixels are no run in the output
 
         extents, strides = [*case.size[::-1], p.batch], [*case.x_strides[::-1], case.x_batch_stride]
         if self.group_axis:
             extents[2], strides[2] = self.groups, self.group_in
-        copy_x = case.x_vector(*strides) < case.per_chunk
+        copy_x = case.x_vector(*strides) < case.per_chunk and not self.x_planes
         if self.group_axis and (copy_x or self.k_steps not in whole):
             self.runs_fit = False  # a run would read on into the next group
         x = Rows(case.x, p.in_channels if self.group_axis else self.all_channels, tuple(extents), tuple(strides))
@@ -146,6 +159,12 @@ class Gemm:
     def patch(self, fetch: int, width: int, images: int, height: int) -> Patch | None:
         """None where the hardware cannot load such a box."""
         case, p = self.case, self.case.problem
+        if self.x_planes:
+            tiling, panels = Tiling(p.batch, case.out, width, images, 1, width), ceil_div(width, PANEL_PIXELS)
+            loaded, boxes = panels * PANEL_PIXELS, prod(tiling.counts)
+            patch = Patch(fetch, tiling, tiling.positions, boxes, loaded, 1, panels, loaded * images, 8, 1, 1)
+            is_row = fetch == Fetch.BOX and height == 1 and width % 8 == 0
+            return patch if is_row and (images == 1 or width == PANEL_PIXELS) else None
         if fetch == Fetch.RUN:
             tiling = Tiling(1, (1, 1, p.pixels), width, 1, 1, width, self.groups)
             patch = Patch(fetch, tiling, width, ceil_div(p.pixels, width), width, 1, 1, width, 8, 1, 1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from convbench.algorithms.common.long_sum import segment_on_fp32_cores, segment_on_tensor_cores
 from convbench.algorithms.common.occupancy import REGISTERS_PER_QUARTER, shared_budget_bytes
-from convbench.algorithms.hopper.output import StagingBuffer, tma_can_store
+from convbench.algorithms.hopper.output import StagingBuffer, residual_registers, tma_can_store
 from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAX_W_SLOTS, MAX_X_SLOTS
 from convbench.algorithms.tma.gemm import Gemm, Patch, gemm_of
 from convbench.device import H100
@@ -91,6 +91,7 @@ class Shape:
             self.registers = held + 12 * gemm.k_steps + 40
         else:
             self.registers = held + (32 if by_tma and held <= 64 else 40)
+        self.registers += residual_registers(gemm.case)
         self.all_warpgroups = c.warpgroups * c.consumers
         available = consumer_registers(self.all_warpgroups, c.blocks)
         return (
@@ -117,7 +118,7 @@ class Shape:
         """Gives the bytes that are left for the two rings."""
         gemm, patch, c = self.gemm, self.patch, self.config
         box_positions = patch.tiling.pitch * c.images * c.height
-        self.staging = StagingBuffer.of(gemm.case, c.channels, max(self.positions, box_positions), by_tma)
+        self.staging = StagingBuffer.of(gemm.case, patch.tiling, c.channels, max(self.positions, box_positions), by_tma)
         self.output_bytes = self.staging.bytes
         if c.split_k > 1:  # the inbox takes its place
             self.staging = self.staging._replace(boxes=0)
@@ -125,9 +126,10 @@ class Shape:
 
         # Positions that only fill up the instruction read past the patch, and must stay inside the slot.
         surplus_rows = ceil_div(self.positions - patch.positions, 8) * patch.octet_rows
-        self.x_bytes = patch.rows * gemm.row_bytes
+        slot_rows = max(patch.rows, self.positions) if gemm.x_planes else patch.rows + surplus_rows
+        self.x_bytes = patch.rows * gemm.x_row_bytes
         self.w_bytes = gemm.w_bytes(c.channels)
-        self.x_slot_bytes = round_up((patch.rows + surplus_rows) * gemm.row_bytes, SWIZZLE_REPEAT_BYTES)
+        self.x_slot_bytes = round_up(slot_rows * gemm.x_row_bytes, SWIZZLE_REPEAT_BYTES)
         self.w_slot_bytes = round_up(self.w_bytes, SWIZZLE_REPEAT_BYTES)
         budget_bytes = shared_budget_bytes(gemm.case.device, c.blocks) - BARRIER_BYTES
         all_bytes = self.block_loads * self.x_slot_bytes + self.steps * self.w_slot_bytes + self.output_bytes

@@ -12,7 +12,7 @@ from convbench.algorithms.hopper.output import output_steps
 from convbench.algorithms.hopper.pipeline import MAX_CLUSTER
 from convbench.algorithms.hopper.tiles import even_channel_tile, even_extents
 from convbench.algorithms.tma.estimates import rough_cycles
-from convbench.algorithms.tma.gemm import Fetch, Gemm, Patch, gemm_of
+from convbench.algorithms.tma.gemm import PANEL_PIXELS, Fetch, Gemm, Patch, gemm_of
 from convbench.algorithms.tma.shape import Config, Shape, cluster_sms, listed_shapes, shape_of
 from convbench.plan.case import Case
 from convbench.plan.launch import MAX_BOX
@@ -77,7 +77,11 @@ def _ladders(gemm: Gemm) -> Iterator[tuple[Fetch, Ladder, int]]:
     (deep, high, wide), (_, across) = case.out, output_steps(case)
     halo_high, halo_wide = (case.reach[axis] - 1 if case.stride[axis] == 1 else 0 for axis in (1, 2))
     widths = tuple({evened(wide, most) for most in (8, 16, 32, 64) if most == 8 or most * across <= MAX_BOX})
-    if case.problem.pixels == wide and case.stride[2] == 1:
+    if gemm.x_planes:
+        yield Fetch.BOX, _line(wide, batch), 1
+        if wide <= PANEL_PIXELS and batch > 1:
+            yield Fetch.BOX, _ladder(batch, 1, wide, (PANEL_PIXELS,), 0, 0), 1
+    elif case.problem.pixels == wide and case.stride[2] == 1:
         yield Fetch.BOX, _line(wide, 1), 1
     elif gemm.runs_fit:
         yield Fetch.RUN, _line(case.problem.pixels, 1), 1

@@ -4,7 +4,7 @@ from convbench.algorithms.common.epilogue import epilogue_argument
 from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAP_ELEMENTS, MAX_CLUSTER, hopper_binary, slots_argument
 from convbench.algorithms.hopper.recompute import originals
 from convbench.algorithms.hopper.tiles import MAX_TILES
-from convbench.algorithms.tma.gemm import Fetch
+from convbench.algorithms.tma.gemm import PANEL_PIXELS, Fetch
 from convbench.algorithms.tma.shape import (
     PRODUCER_REGISTERS,
     Config,
@@ -15,6 +15,7 @@ from convbench.algorithms.tma.shape import (
 )
 from convbench.plan.case import Case, require
 from convbench.plan.launch import Launch, Plan, TensorMap
+from convbench.plan.layout import Planes
 from convbench.plan.sizes import K_STEP_BYTES, ceil_div
 from convbench.plan.structs import Struct, StructType
 
@@ -23,6 +24,14 @@ OPENING_BYTES = 64 << 10
 
 Walk = StructType(SOURCE, "Walk")
 Nothing = StructType(SOURCE, "Nothing")
+
+
+def _x_planes_map(s: Shape, planes: Planes) -> TensorMap:
+    case = s.gemm.case
+    extents = planes.pixels, case.problem.in_channels, case.problem.batch, 1
+    strides = planes.channel_pitch * case.element_bytes, planes.image_pitch * case.element_bytes, 0
+    box = PANEL_PIXELS, s.gemm.x_row_bytes // case.element_bytes, s.config.images, 1
+    return TensorMap(case.x, MAP_ELEMENTS[case.problem.dtype], extents, strides, box, PANEL_PIXELS * case.element_bytes)
 
 
 def _x_map(s: Shape) -> TensorMap:
@@ -114,6 +123,7 @@ def plan(case: Case, c: Config) -> Plan:
         RELOADS=s.shifted < gemm.taps,
         RUN_RANK=case.problem.rank if c.fetch == Fetch.RUN else 0,
         PIECES=s.patch.pieces,
+        X_IN_PLANES=bool(gemm.x_planes),
         RESIDENT_WEIGHTS=s.resident,
         TILES_BY_GROUP=gemm.groups > 1,
         GROUP_AXIS=gemm.group_axis,
@@ -128,7 +138,7 @@ def plan(case: Case, c: Config) -> Plan:
         SEGMENT_STEPS=s.segment_steps,
     )
     arguments = (
-        _x_map(s),
+        _x_planes_map(s, gemm.x_planes) if gemm.x_planes else _x_map(s),
         _w_map(s),
         s.staging.maps(case, tiling, gemm.group_axis),
         epilogue_argument(case),

@@ -1,8 +1,10 @@
 """A few input channels, read as raw rows: see kernels/tma/tma_thin.cu."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from math import prod
+from typing import Any, NamedTuple
 
 from convbench.algorithms.hopper.packed import BlockShape, PackedStream
 from convbench.algorithms.hopper.pipeline import require_hopper_limits
@@ -10,11 +12,15 @@ from convbench.algorithms.hopper.repack import TmaInputs
 from convbench.algorithms.hopper.thin_rows import RawPatch, lead, raw_rows, require_thin_rows
 from convbench.algorithms.hopper.tiles import Tiling, even_channel_tile
 from convbench.plan.case import Case, remembered, require
+from convbench.plan.channels_first import output_planes
 from convbench.plan.launch import Plan
-from convbench.plan.sizes import ceil_div, round_up
+from convbench.plan.layout import Placement
+from convbench.plan.sizes import ceil_div, dense_strides, round_up
+from convbench.problem import AXIS_FIELDS
 
 SOURCE = "tma/tma_thin.cu"
 MAX_K_STEPS = 80  # all are unrolled
+MAX_PLANES = 4  # that are read in place. Each has filter rows of its own, which are packed to whole chunks
 
 
 class Config(NamedTuple):
@@ -49,8 +55,37 @@ class Shape:
         self.fits = self.stream.fits and self.patch.fits
 
 
+def on_planes(form: Case) -> Case:
+    """A few planes of x, under weights that lie channels first too, are one more axis of an input with one channel."""
+    p, x = form.problem, form.planes.get("x")
+    has_both = "w" in form.planes or prod(p.kernel) == 1
+    if not (x and has_both and p.in_channels <= MAX_PLANES and p.rank < 3 and p.groups == 1 and not form.scatter):
+        return form.keeping_planes(*output_planes(form))
+    new_axis = {"size": p.in_channels, "kernel": p.in_channels, "stride": 1, "dilation": 1}
+    axes: dict[str, Any] = {name: (new_axis.get(name, 0), *getattr(p, name)) for name in AXIS_FIELDS}
+    stacked = replace(p, in_channels=1, **axes)
+    layout = {
+        "x": Placement((x.image_pitch, x.channel_pitch, *dense_strides(p.size), 1), x.alignment_bytes),
+        "w": Placement(dense_strides(stacked.w_shape), form.planes.get("w", form.layout["w"]).alignment_bytes),
+    }
+    for role in form.layout.keys() & {"y", "residual"}:
+        strides, alignment_bytes = form.layout[role]
+        layout[role] = Placement.pitched(stacked.y_shape, strides[-2], alignment_bytes)
+    return form.keeping_planes("x", "w", *output_planes(form)).derived(stacked, layout)
+
+
 def inputs_of(case: Case) -> TmaInputs:
     return TmaInputs(case, *raw_rows(case))
+
+
+def _preferred_widths(case: Case, positions: int) -> list[list[int]]:
+    """Lists of a tile's widths, best first. The first that fits of each list is offered."""
+    _, high, wide = case.out
+    widths = [width for width in (256, 128, 64, 32, 16, 8) if width <= positions]
+    widths.sort(key=lambda width: (round_up(wide, width) * round_up(high, positions // width), abs(width - 32)))
+    # Longer runs in the planes of y may be worth some pixels that are dropped.
+    wider = [width for width in (32, 64, 128) if widths[0] < width <= positions and round_up(wide, width) < 1.2 * wide]
+    return [widths, *([width] for width in wider if "y" in case.planes)]
 
 
 def configs(case: Case) -> Iterator[Config]:
@@ -61,19 +96,16 @@ def configs(case: Case) -> Iterator[Config]:
         _Filter(case).k_steps <= MAX_K_STEPS // (2 if case.problem.dtype == "f32" else 1), "the filter is too large"
     )
     inputs_of(case)  # which refuses a copy that is too large
-    _, high, wide = case.out
     channel_tiles = sorted({even_channel_tile(case.problem.out_channels, most) for most in (64, 128, 192)})
     for channels, (warpgroups, m_repeats) in product(channel_tiles, ((1, 1), (1, 2), (2, 1), (2, 2), (4, 1))):
-        positions = 64 * warpgroups * m_repeats
-        widths = [width for width in (256, 128, 64, 32, 16, 8) if width <= positions]
-        widths.sort(key=lambda width: (round_up(wide, width) * round_up(high, positions // width), abs(width - 32)))
-        for blocks in (1, 2, 3, 4):
-            configs = (Config(channels, width, warpgroups, m_repeats, blocks) for width in widths)
-            config = next((config for config in configs if Shape(case, config).fits), None)
-            if config:
-                yield config
-            if not config or Shape(case, config).stream.rounds == 1:
-                break
+        for widths in _preferred_widths(case, 64 * warpgroups * m_repeats):
+            for blocks in (1, 2, 3, 4):
+                configs = (Config(channels, width, warpgroups, m_repeats, blocks) for width in widths)
+                config = next((config for config in configs if Shape(case, config).fits), None)
+                if config:
+                    yield config
+                if not config or Shape(case, config).stream.rounds == 1:
+                    break
 
 
 def resized(case: Case, c: Config) -> Config | None:

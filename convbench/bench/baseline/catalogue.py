@@ -5,8 +5,7 @@ from functools import cached_property
 
 import cupy as cp
 
-from convbench.algorithms.common.bias_gradient import bias_gradient_plan
-from convbench.algorithms.instruments.plans import elementwise_plan
+from convbench.algorithms.instruments.plans import bias_gradient_plan, elementwise_plan
 from convbench.bench.baseline.plans import CudnnPlans, Fusion
 from convbench.bench.job import Announce, Label, Step, patience_s
 from convbench.cuda.launcher import Addresses, Launcher, Run

@@ -11,6 +11,7 @@ from convbench.algorithms.instruments.sides import Sides
 from convbench.bench.baseline.library import cudnn
 from convbench.cuda.launcher import Addresses, Run
 from convbench.plan.case import DEFAULT_SLOPE
+from convbench.plan.layout import channels_first_strides
 from convbench.plan.sizes import dense_strides
 from convbench.problem import Axes, Problem
 
@@ -61,12 +62,13 @@ def workspace() -> Any:
     return cp.empty(WORKSPACE_BYTES, cp.uint8)
 
 
-def _described(shape: Axes) -> dict[str, list[int]]:
-    """A channels-last shape as cuDNN wants it: channels second, and 1D as 2D of height 1."""
+def _described(shape: Axes, layout: str) -> dict[str, list[int]]:
+    """A shape as cuDNN wants it: channels second, and 1D as 2D of height 1."""
     outer, *spatial, channels = shape
     spatial = [1] * (2 - len(spatial)) + spatial
-    outer_stride, *strides, _ = dense_strides((outer, *spatial, channels))
-    return {"dim": [outer, channels, *spatial], "stride": [outer_stride, 1, *strides]}
+    strides_of = channels_first_strides if layout == "channels_first" else dense_strides
+    outer_stride, *strides, channel_stride = strides_of((outer, *spatial, channels))
+    return {"dim": [outer, channels, *spatial], "stride": [outer_stride, channel_stride, *strides]}
 
 
 def end_padding(p: Problem) -> Axes:
@@ -97,7 +99,7 @@ class CudnnPlans:
 
         def tensor(role: str) -> Any:
             broadcast = (1,) * (p.rank + 2 - len(shapes[role])) + shapes[role]
-            self._bindings.append((graph.tensor(**_described(broadcast)), role))
+            self._bindings.append((graph.tensor(**_described(broadcast, p.layout)), role))
             return self._bindings[-1][0]
 
         def axes(values: Axes, unit: int) -> list[int]:
@@ -116,7 +118,7 @@ class CudnnPlans:
             y = graph.conv_dgrad(loss=tensor(sides.windows.role), filter=tensor(sides.filter.role), **geometry)
         else:
             y = graph.conv_wgrad(image=tensor(sides.image.role), loss=tensor(sides.windows.role), **geometry)
-        layout = _described(sides.result.shape)
+        layout = _described(sides.result.shape, p.layout)
         y.set_dim(layout["dim"]).set_stride(layout["stride"])  # cuDNN cannot infer those of a gradient
         if fusion == Fusion.RESIDUAL_FIRST:
             y = graph.add(y, tensor("residual"))

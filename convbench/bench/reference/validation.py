@@ -13,6 +13,7 @@ from convbench.bench.job import Announce, Label
 from convbench.bench.reference.bounds import bound, lenient_bound
 from convbench.bench.reference.expected import Expected
 from convbench.bench.reference.slabs import Part
+from convbench.bench.reference.twin import Twin
 from convbench.bench.timing.timer import eager_us
 from convbench.cuda.launcher import Launcher, Run
 from convbench.plan.case import Case
@@ -29,9 +30,9 @@ class Validator:
     """Checks what is computed from the first buffer set."""
 
     def __init__(self, case: Case, buffers: Buffers, announce: Announce, barred: Container[Label]) -> None:
-        self._case, self._problem = case, case.problem
-        self._buffers, self._stream = buffers, cp.cuda.get_current_stream()
-        self._expected = Expected(case, buffers, announce, barred)
+        self._buffers, self._twin, self._stream = buffers, Twin(case, buffers), cp.cuda.get_current_stream()
+        self._case, self._problem = self._twin.case, self._twin.case.problem
+        self._expected = Expected(self._case, self._twin.buffers, announce, barred)
         self._written = [operand for operand in case.problem.operands if operand.written]
         self._findings_type = type(Findings.unused().packed())
         self._findings = cp.empty(ctypes.sizeof(self._findings_type), np.uint8)
@@ -60,6 +61,8 @@ class Validator:
             fill_with_nan(buffers.operands[operand.role].guarded)
         fill_with_nan(buffers.workspace)
         time_us = eager_us(run, buffers.sets[0])
+        for operand in self._written:
+            self._twin.update(operand)
         errors, faults = zip(*(self._compare(operand, leniently) for operand in self._written), strict=True)
         fault = "; ".join(filter(None, faults))
         if workspace_bytes and np.any(buffers.workspace[workspace_bytes:][:GUARD_BYTES].get() != NAN_BYTE):
@@ -89,7 +92,7 @@ class Validator:
 
     def _verify(self, verifier: Launcher, sums: Any) -> None:
         own = {"expected": sums.data.ptr, "findings": self._findings.data.ptr}
-        verifier.run({**self._buffers.sets[0], **own}, self._stream.ptr)
+        verifier.run({**self._twin.buffers.sets[0], **own}, self._stream.ptr)
 
     def _read_findings(self) -> Any:
         return self._findings_type.from_buffer_copy(self._findings.get())
@@ -97,7 +100,7 @@ class Validator:
     def _describe(self, operand: Operand, index: int, sums_from_there: Any) -> str:
         self._verify(self._verifier(operand, range(index, index + 1), 0, leniently=False), sums_from_there)
         place = ", ".join(map(str, np.unravel_index(index, operand.shape)))
-        found = float(self._buffers.operands[operand.role].first[index : index + 1].get()[0])
+        found = float(self._twin.buffers.operands[operand.role].first[index : index + 1].get()[0])
         return f"{operand.role}[{place}] is {found:.6g}, not {self._read_findings().expected:.6g}"
 
 

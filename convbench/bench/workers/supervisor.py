@@ -9,13 +9,11 @@ from math import inf
 from multiprocessing import Pipe
 from typing import Any
 
-from convbench.algorithms import KERNELS
 from convbench.bench.job import Job, Label, Report, Result, Step, Versions
 from convbench.cuda.compiler import kernel_hash, nvrtc_version
 from convbench.device import Device
 from convbench.errors import NoGpuError
 from convbench.measurement import BASELINE, Context, Row, Status
-from convbench.plan.kernel import unsupported
 
 WORKER_MODULE = "convbench.bench.workers.worker"
 START_PATIENCE_S = 120
@@ -97,9 +95,6 @@ class Supervisor:
 
     def measure(self, job: Job) -> list[Row]:
         """After a loss a new worker starts the job again, without what was to blame."""
-        if unsupported(job.problem, KERNELS.values()):
-            # The job holds the refusals. A worker would time cuDNN, and on a convolution that is not this problem.
-            return self._rows(job, Report([]), self.versions)
         unexplained_losses = 0
         while True:
             versions, step = self.versions, Step((), START_PATIENCE_S)

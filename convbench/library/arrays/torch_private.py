@@ -24,6 +24,7 @@ from torch.utils._pytree import tree_leaves as tree_leaves
 
 CONV_FORWARD = "_conv_forward"  # a convolution layer's method of (x, w, bias), which its `forward` calls
 REPLICATE = "_replicate_for_data_parallel"  # a module's method, which gives DataParallel a shallow copy
+PREPARE_SCRIPTABLE = "__prepare_scriptable__"  # a module's method, which gives torch.jit.script the module to compile
 
 # (shape, strides, dtype), on the current device, as in PyTorch's generated code
 empty_strided_cuda = _empty_strided_cuda
@@ -100,11 +101,6 @@ def version_kept(tensor: Any) -> AbstractContextManager[None]:
 def version(tensor: Any) -> int:
     """How often the tensor was written in place."""
     return tensor._version
-
-
-def class_conv_forward(layer: Any) -> Any:
-    """The function that a convolution layer's class has as its `CONV_FORWARD`."""
-    return type(layer)._conv_forward
 
 
 def explicit_padding(layer: Any) -> list[int]:

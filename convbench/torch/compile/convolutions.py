@@ -10,12 +10,11 @@ from torch.fx import Node, map_arg
 from convbench.formats.importers.imported import Unsupported, in_direction
 from convbench.library.arrays.torch_private import named_arguments, size_hint
 from convbench.problem import Problem, ProblemError
-from convbench.torch.calls import call_problem
-from convbench.torch.compile.nodes import aten, is_static, layer_name, value
+from convbench.torch.calls import GRADIENTS, call_problem
+from convbench.torch.compile.nodes import always_equal, aten, is_static, layer_name, value
 from convbench.torch.compile.report import Decision
 
 FORWARD, BACKWARD = aten.convolution.default, aten.convolution_backward.default
-GRADIENTS = "dgrad", "wgrad"  # in the order of BACKWARD's results. The third is the bias's
 LAYER_OPTIONS = "stride", "padding", "dilation", "output_padding", "groups"
 
 
@@ -27,6 +26,7 @@ class Convolution:
     inputs: dict[str, Node]  # by their roles, without the bias
     bias: Node | None = None
     shaped_like: Node | None = None  # of a gradient: the tensor whose gradient it is
+    given_roles: tuple[str, ...] = ()  # of the inputs that go to the library as they lie
 
     @property
     def varies(self) -> bool:
@@ -78,7 +78,11 @@ def _with_padding(problem: Problem, x: Node) -> tuple[Problem, Node]:
 
 def _forward(call: Node, arguments: dict[str, Any]) -> Iterator[Convolution]:
     problem, x = _with_padding(_layer(call, arguments, call), arguments["input"])
-    yield Convolution(problem, call, call, {"x": x, "w": arguments["weight"]}, arguments["bias"])
+    inputs = {"x": x, "w": arguments["weight"]}
+    # A graph's input has its layout already. The library reads it in place, or transposes it faster than Inductor.
+    is_given = all(node.op == "placeholder" and len(node.users) == 1 for node in inputs.values())
+    given_roles = tuple(inputs) if is_given and always_equal(value(x).stride()[-1:], [1]) else ()
+    yield Convolution(problem, call, call, inputs, arguments["bias"], given_roles=given_roles)
 
 
 def _gradients(call: Node, arguments: dict[str, Any]) -> Iterator[Convolution]:

@@ -3,22 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import torch
 
-from convbench.algorithms import Candidate
 from convbench.cuda.driver import describe
 from convbench.errors import InputError
 from convbench.library.arrays.base import dtype_named
-from convbench.library.prospects import expected_loss
+from convbench.library.prospects import prospect
 from convbench.library.torch_operators import OPERATOR_ARRAYS
 from convbench.plan.case import Case, Extras
 from convbench.problem import Problem
 from convbench.torch.compile.convolutions import Convolution
 from convbench.torch.compile.epilogues import Epilogue
 from convbench.torch.compile.nodes import unconverted, value
-from convbench.torch.compile.operator import choice_for
 from convbench.torch.compile.report import Decision
 
 
@@ -44,14 +41,8 @@ def sweep_for(problems: Iterable[tuple[Problem, int]]) -> None:
 
 def _verdict(case: Case, varies: bool) -> tuple[str, str]:
     """The kernel, or else the reason for none."""
-
-    @cache
-    def candidate() -> Candidate | None:
-        choice = choice_for(case, varies)
-        return choice.candidate if choice else None
-
-    reason = expected_loss(case, candidate)
-    return ("", reason) if reason else (str(candidate()), "")
+    candidate, reason = prospect(case, varies)
+    return str(candidate or ""), reason
 
 
 def decide(epilogues: Mapping[Convolution, Epilogue], sweeps: bool) -> dict[Convolution, Decision]:

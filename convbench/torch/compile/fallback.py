@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from convbench.library.arguments import Options
 from convbench.library.torch_operators import fake_convolve
-from convbench.torch.compile.convolutions import GRADIENTS
+from convbench.torch.calls import GRADIENTS
 
 
 def _activation(options: Options) -> Callable[[Any], Any]:
@@ -45,4 +45,5 @@ def _gradient(tensors: Mapping[str, Any], options: Options) -> Any:
 
 def by_pytorch(tensors: Mapping[str, Any], options: Options) -> Any:
     """`options` have a value for each axis. Only a plain forward layer's padding may differ between the ends."""
-    return (_forward if options.direction == "forward" else _gradient)(tensors, options).contiguous()
+    result = (_forward if options.direction == "forward" else _gradient)(tensors, options)
+    return tensors["out"].copy_(result) if "out" in tensors else result.contiguous()

@@ -1,4 +1,4 @@
-"""The one operator that a compiled graph calls. It chooses its kernel when it runs, so a graph may serve any size.
+"""The operator that a compiled graph calls. It chooses its kernel when it runs, so a graph may serve any size.
 
 All that it needs is in its arguments, since a graph may come from Inductor's cache with no pass having run.
 """
@@ -15,7 +15,7 @@ from convbench.library.arguments import Options, hashable
 from convbench.library.arrays.base import Signatures
 from convbench.library.call import CALLS_KEPT
 from convbench.library.conv import new_call
-from convbench.library.repertoire import Choice, repertoire_of
+from convbench.library.repertoire import choice_for
 from convbench.library.torch_operators import OPERATOR_ARRAYS, fake_convolve
 from convbench.plan.case import Case
 from convbench.plan.launch import Plan
@@ -51,12 +51,6 @@ def _layer(text: str) -> Layer:
     return Layer(tuple(roles), Options(**fields), varies)
 
 
-def choice_for(case: Case, varies: bool) -> Choice | None:
-    """Its binaries are built."""
-    repertoire = repertoire_of(case)
-    return repertoire.thrifty(case) if varies else repertoire.best(case)
-
-
 class _NoKernelError(Exception):
     pass
 
@@ -74,17 +68,24 @@ def _prepared(signatures: Signatures, text: str, extents: tuple[int, ...], cudnn
     try:
         return new_call(OPERATOR_ARRAYS, signatures, options, plans_for).run
     except _NoKernelError:
-        return lambda given, _: by_pytorch(dict(zip(layer.roles, given, strict=True)), options)
+        return lambda given, _: by_pytorch(dict(zip((*layer.roles, "out"), given, strict=False)), options)
 
 
 tables.on_change.append(_prepared.cache_clear)
 
 
-def _convolve(tensors: list[Any], layer: str, extents: list[int]) -> Any:
-    given = tuple(tensors)
-    addresses, signatures = OPERATOR_ARRAYS.read(_layer(layer).roles, given)
+def _run(roles: tuple[str, ...], given: tuple[Any, ...], layer: str, extents: list[int]) -> Any:
+    addresses, signatures = OPERATOR_ARRAYS.read(roles, given)
     tf32 = given[0].dtype is torch.float32 and tf32_allowed()  # as in PyTorch, the flags count when the graph runs
     return _prepared(signatures, layer, tuple(extents), tf32)(given, addresses)
+
+
+def _convolve(tensors: list[Any], layer: str, extents: list[int]) -> Any:
+    return _run(_layer(layer).roles, tuple(tensors), layer, extents)
+
+
+def _convolve_into(tensors: list[Any], layer: str, extents: list[int], out: Any) -> None:
+    _run((*_layer(layer).roles, "out"), (*tensors, out), layer, extents)
 
 
 def _fake(tensors: list[Any], text: str, extents: list[Any]) -> Any:
@@ -93,10 +94,16 @@ def _fake(tensors: list[Any], text: str, extents: list[Any]) -> Any:
 
 
 _LIBRARY = torch.library.Library("convbench", "FRAGMENT")
-# Its tensors have the library's shapes. It takes them with any strides, and gives a dense result.
-_NAME = _LIBRARY.define(
-    "compiled(Tensor[] tensors, str layer, SymInt[] extents) -> Tensor", tags=torch.Tag.flexible_layout
-)
-_LIBRARY.impl(_NAME, _convolve, "CompositeExplicitAutograd")
-torch.library.register_fake(f"convbench::{_NAME}", _fake, lib=_LIBRARY)
-OPERATOR = torch.ops.convbench.compiled.default
+
+
+def _register(schema: str, compute: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    name = _LIBRARY.define(schema, tags=torch.Tag.flexible_layout)
+    _LIBRARY.impl(name, compute, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"convbench::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.convbench, name).default
+
+
+# Their tensors have the library's shapes, and any strides. The first gives a dense result.
+_ARGUMENTS = "Tensor[] tensors, str layer, SymInt[] extents"
+OPERATOR = _register(f"compiled({_ARGUMENTS}) -> Tensor", _convolve, _fake)
+INTO_OPERATOR = _register(f"compiled_into({_ARGUMENTS}, Tensor(a!) out) -> ()", _convolve_into, lambda *_: None)

@@ -6,6 +6,7 @@ from torch.fx import Node
 
 from convbench.library.arguments import Options
 from convbench.torch.compile import layouts, parameters
+from convbench.torch.compile.concatenations import write_into_concatenations
 from convbench.torch.compile.convolutions import BACKWARD, Convolution, convolutions_of
 from convbench.torch.compile.decisions import decide
 from convbench.torch.compile.epilogues import Epilogue, epilogues_of
@@ -45,12 +46,18 @@ def _add_operands(convolution: Convolution, epilogue: Epilogue) -> dict[str, Nod
     return operands | ({"residual": epilogue.residual} if epilogue.residual else {})
 
 
+def _as_operand(node: Node, as_it_lies: bool) -> Node:
+    if value(node).dim() == 1:
+        return node
+    return layouts.add_permuted(node) if as_it_lies else layouts.channels_last(node)
+
+
 def _replace(convolution: Convolution, epilogue: Epilogue, operands: dict[str, Node]) -> None:
     """The node that has the epilogue's result stays, with its readers, and becomes a view of the operator's."""
     result, graph = epilogue.result, epilogue.result.graph
     layer = Layer(tuple(operands), _options(epilogue), convolution.varies)
     with graph.inserting_before(result):
-        tensors = [node if value(node).dim() == 1 else layouts.channels_last(node) for node in operands.values()]
+        tensors = [_as_operand(node, role in convolution.given_roles) for role, node in operands.items()]
         call = add_node(graph, OPERATOR, tensors, layer.text, _add_extents(convolution.shaped_like))
     call.meta |= {name: kept for name, kept in convolution.call.meta.items() if name in ("stack_trace", "custom")}
     result.target, result.args, result.kwargs = layouts.channels_first, (call,), {}
@@ -70,7 +77,7 @@ def _take(epilogues: dict[Convolution, Epilogue], movable: set[Node]) -> None:
     first_readers: dict[Node, Node] = {}
     for convolution, epilogue in in_order:
         for role, node in operands[convolution].items():
-            if role in PARAMETER_ROLES and epilogue.result in movable:
+            if role in PARAMETER_ROLES and role not in convolution.given_roles and epilogue.result in movable:
                 first_readers.setdefault(node, epilogue.result)
     stand_ins = parameters.batched(first_readers)
 
@@ -92,5 +99,6 @@ def rewrite(graph: Any, sweeps: bool = False) -> list[Decision]:
     if taken := {each: epilogue for each, epilogue in epilogues.items() if decisions[each].taken}:
         with value(next(iter(taken)).result).fake_mode:
             _take(taken, movable)
+            write_into_concatenations(graph, movable)
         layouts.save_channels_last(graph)
     return [decisions[each] if isinstance(each, Convolution) else each for each in found]

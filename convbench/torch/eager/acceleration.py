@@ -1,123 +1,159 @@
 """`convbench.torch.accelerate`: which layers of a model switch to convbench."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from convbench.bench.sweep import Progress
+from convbench.console import progress_bar
 from convbench.formats.importers.imported import Skipped
-from convbench.library.arrays.torch_private import class_conv_forward
+from convbench.library.arguments import Options
+from convbench.library.repertoire import choice_for
+from convbench.library.table import Table
 from convbench.problem import Problem
-from convbench.torch.eager import timing
-from convbench.torch.eager.route import Route, Tuning
-from convbench.torch.eager.switch import Switch, customisation, routes_of, set_routes
+from convbench.torch.eager.route import OPTION_KEYS, Route, Tuning
+from convbench.torch.eager.sizes import case_of
+from convbench.torch.eager.switch import customisation, routes_of, set_routes
 from convbench.torch.eager.tensors import ARRAYS
-from convbench.torch.recording import Convolution, LayerCall, record
+from convbench.torch.eager.trial import BACKEND, trial
+from convbench.torch.recording import Convolution, LayerCall, module_of, record
 from convbench.torch.report import Layer, Report
-from convbench.torch.settings import LAYERS, TensorSpec
+from convbench.torch.settings import LAYERS
 from convbench.torch.tuning import tune
 
-MIN_SPEEDUP = 1.03  # a smaller gain is within the noise of the timing
-# Of the largest output. Both sides round, PyTorch twice where it adds a bias, and cuDNN may use Winograd or FFT.
-TOLERANCE = {"f16": 4e-3, "bf16": 3e-2, "tf32": 4e-3, "f32": 1e-3}
+Task = tuple[Problem, Any]  # with the device that it runs on
+
+
+class Use(NamedTuple):
+    """One direction of a layer, called in one way. The problem counts those calls."""
+
+    problem: Problem
+    call: LayerCall | None
+    obstacle: str  # why it stays with PyTorch without a trial, if it does
 
 
 def _obstacle(convolution: Convolution) -> str:
-    """Why it stays with PyTorch without a trial, if it does."""
     call, caller = convolution.call, convolution.caller
     if not call:
-        return (isinstance(caller, LAYERS) and customisation(caller)) or "not called by a Conv1d, 2d or 3d layer"
+        return (isinstance(caller, LAYERS) and customisation(caller)) or "it is not a layer's plain call"
     x, w, _ = call.inputs
     if len(x.shape) != len(w.shape):
         return "its input has no batch axis"
     return "" if call.aligned else "its input or weight is not aligned to 16 bytes"
 
 
-def _random(geometry: TensorSpec | None, scale: float, generator: Any) -> Any:
-    if geometry is None:
-        return None
-    tensor = torch.empty_strided(geometry.shape, geometry.strides, dtype=geometry.dtype, device=geometry.device)
-    timing.memory_of(tensor).normal_(0, scale, generator=generator)
-    return tensor
-
-
-def _route(problem: Problem, call: LayerCall, tuning: Tuning) -> Route:
-    options = problem.stride, problem.padding, problem.padding_end, problem.dilation, problem.groups
-    return Route(call.signature, call.output.shape, call.output.strides, call.output.dtype, options, tuning)
-
-
-def _trial(problem: Problem, call: LayerCall, route: Route) -> Layer:
-    """Check and time the layer both ways, on random tensors that lie as the real ones did."""
-    layer, device = call.layer, call.output.device
-    forwards = partial(class_conv_forward(layer), layer), Switch(layer, [route])
-    # A forward pass usually has an autocast region to itself, and so casts each weight anew.
-    autocast = torch.autocast(device.type, call.autocast, enabled=bool(call.autocast), cache_enabled=False)
-    with torch.no_grad(), autocast:
-        generator = torch.Generator(device).manual_seed(0)
-        tensors = list(map(partial(_random, generator=generator), call.inputs, (1, problem.depth**-0.5, 1)))
-        expected, actual = (forward(*tensors) for forward in forwards)
-        if not route.used:
-            return Layer(problem, reason="it runs under settings that the model changes itself")
-        if not actual.sub_(expected).abs_().max() <= TOLERANCE[problem.dtype] * expected.abs_().max():
-            return Layer(problem, reason="its output differs from PyTorch's")
-        del expected, actual
-        theirs, ours = timing.race(forwards, *tensors)
-    if MIN_SPEEDUP * ours.device_us >= theirs.device_us:
-        return Layer(problem, theirs, ours, "no faster on the GPU")
-    return Layer(problem, theirs, ours, "slower in eager mode" if ours.eager_us > theirs.eager_us else "")
-
-
-def _distinct(convolutions: list[Convolution]) -> list[Convolution]:
-    """One for each layer and way of calling it, with the count of those calls."""
-    groups: dict[Hashable, list[Convolution]] = defaultdict(list)
+def _uses(convolutions: Iterable[Convolution]) -> list[Use]:
+    groups: dict[Hashable, list[Use]] = defaultdict(list)
     for each in convolutions:
-        groups[each.problem, each.problem.name, each.call].append(each)
-    return [replace(group[0], problem=replace(group[0].problem, count=len(group))) for group in groups.values()]
+        needed = each.gradients.computed if each.gradients else []
+        gradients = [replace(problem, bias=False) for problem in needed if isinstance(problem, Problem)]
+        for problem in (each.problem, *gradients):
+            groups[problem, problem.name, each.call].append(Use(problem, each.call, _obstacle(each)))
+    return [first._replace(problem=replace(first.problem, count=1 + len(others))) for first, *others in groups.values()]
 
 
-def accelerate(model: Any, example: Any, *, retune: bool = False, progress: Progress = lambda *_: None) -> Report:
-    """Switch, in place, the model's Conv1d/2d/3d layers that convbench runs faster as `example` calls them.
+@contextmanager
+def _reporting(progress: Progress | None, total: int) -> Iterator[Progress]:
+    """The caller's own function, or else a bar if there is a terminal."""
+    if progress:
+        yield progress
+    else:
+        with progress_bar(total) as advance:
 
-    `example` is as for `problems`. Call this under the autocast and the cuDNN flags that the model runs with.
-    `retune` measures problems again that a table has. `progress` gets each problem, and whether it was known.
+            def settle(problem: Problem, _known: bool) -> None:
+                advance(problem)
+
+            yield settle
+
+
+def _table_entries(tasks: Sequence[Task], retune: bool, progress: Progress) -> dict[Task, Tuning]:
+    """For those that have one. Only with `retune` are they swept, which is then what takes the time."""
+    found: dict[Task, Tuning] = {}
+    for device in dict.fromkeys(device for _, device in tasks):
+        problems = [problem for problem, own in tasks if own == device]
+        ordinal = ARRAYS.ordinal(f"the layer {problems[0].name}", device)
+        tuned = (
+            tune(problems, ordinal, retune=True, progress=progress) if retune else tune(problems, ordinal, sweeps=False)
+        )
+        found |= {(problem, device): tuning for problem, tuning in tuned.items()}
+    return found
+
+
+def _route(problem: Problem, call: LayerCall) -> Route:
+    options = Options(**{key: getattr(problem, key) for key in OPTION_KEYS}, tf32=False)
+    tuning = Tuning(case_of(problem, call.output.device).device.name, Table({}))
+    return Route(call.signature, call.output.shape, call.output.strides, call.output.dtype, options, tuning, wins={})
+
+
+def _trials(
+    calls: dict[Hashable, tuple[Problem, LayerCall]], retune: bool, progress: Progress | None
+) -> dict[Hashable, tuple[Layer, Tuning | None]]:
+    """The verdict on each, with its table entry. Their binaries are built side by side first."""
+    tasks = list(dict.fromkeys((problem, call.output.device) for problem, call in calls.values()))
+    verdicts: dict[Hashable, tuple[Layer, Tuning | None]] = {}
+    with _reporting(progress, len(tasks)) as settle, ThreadPoolExecutor() as pool:
+        entries = _table_entries(tasks, retune, settle)
+        choices = dict(zip(tasks, pool.map(lambda task: choice_for(case_of(*task), varies=False), tasks), strict=True))
+        for key, (problem, call) in calls.items():
+            task = problem, call.output.device
+            if retune and task not in entries:
+                verdicts[key] = Layer(problem, reason="no candidate passed the sweep"), None
+            elif choices[task] is None:
+                verdicts[key] = Layer(problem, reason="it is too large for any kernel's grid"), None
+            else:
+                verdicts[key] = trial(problem, call, _route(problem, call), task in entries), entries.get(task)
+            if not retune and task in tasks:
+                tasks.remove(task)
+                settle(problem, task in entries)
+    return verdicts
+
+
+def _note_win(route: Route, verdict: Layer, entry: Tuning | None) -> None:
+    theirs, ours = verdict.pytorch, verdict.convbench
+    if verdict.switched and theirs and ours:
+        route.wins[verdict.problem.direction] = ours.host_us if ours.host_us > theirs.host_us else 0.0
+        if entry:
+            route.tuning = route.tuning.joined(entry)
+
+
+def accelerate(model: Any, example: Any, *, retune: bool = False, progress: Progress | None = None) -> Report:
+    """Switch, in place, the convolution layers that convbench runs faster as `example` calls them.
+
+    `model` is a module or a method of one, and `example` is as for `problems`. Call this under the autocast and the
+    cuDNN flags that the model runs with. In training mode, with gradients on, the gradients are timed too.
+    `retune` sweeps each problem first. `progress` gets each problem, and whether a table had it.
     """
-    found = record(model, example)
-    convolutions = _distinct([each for each in found if isinstance(each, Convolution)])
-    wanted: dict[Any, dict[Problem, None]] = defaultdict(dict)
-    for each in convolutions:
-        if each.call and not _obstacle(each):
-            wanted[each.call.output.device][each.problem] = None
-    ordinals = {device: ARRAYS.ordinal(f"the layer {next(iter(wanted[device])).name}", device) for device in wanted}
-    tuned = {device: tune([*wanted[device]], ordinals[device], retune, progress) for device in wanted}
+    found = record(model, example, training=module_of(model).training and torch.is_grad_enabled())
+    uses = _uses(each for each in found if isinstance(each, Convolution))
+    calls: dict[Hashable, tuple[Problem, LayerCall]] = {}
+    for problem, call, obstacle in uses:
+        if call and not obstacle:
+            calls.setdefault((call.signature, problem.direction), (problem, call))
+    verdicts = _trials(calls, retune, progress)
 
-    layers = []
-    verdicts: list[tuple[LayerCall, list[Route]]] = []
-    trials: dict[Hashable, Layer] = {}
-    for each in convolutions:
-        problem, call = each.problem, each.call
-        if not call or _obstacle(each):
-            layers.append(Layer(problem, reason=_obstacle(each)))
+    layers, routes = [], dict[LayerCall, Route]()
+    for problem, call, obstacle in uses:
+        if obstacle or not call:
+            layers.append(Layer(problem, reason=obstacle, advice=f"{BACKEND} takes it"))
             continue
-        if problem not in tuned[call.output.device]:
-            layers.append(Layer(problem, reason="no candidate passed the sweep"))
-            verdicts.append((call, []))
-            continue
-        route = _route(problem, call, tuned[call.output.device][problem])
-        if call.signature not in trials:
-            trials[call.signature] = _trial(problem, call, route)
-        layers.append(replace(trials[call.signature], problem=problem))
-        verdicts.append((call, [route] if layers[-1].switched else []))
-    for call, routes in verdicts:  # only now, so that an error leaves the model as it was
-        others = [route for route in routes_of(call.layer) if route.signature != call.signature]
-        set_routes(call.layer, others + routes)
-    return Report(layers, [each for each in found if isinstance(each, Skipped)])
+        verdict, entry = verdicts[call.signature, problem.direction]
+        layers.append(replace(verdict, problem=problem))
+        _note_win(routes.setdefault(call, _route(problem, call)), verdict, entry)
+    for call, route in routes.items():  # only now, so that an error leaves the model as it was
+        set_routes(call.layer, [*(each for each in routes_of(call.layer) if each.signature != call.signature), route])
+    return Report(
+        [each for each in layers if each.problem.direction == "forward"],
+        [each for each in found if isinstance(each, Skipped)],
+        [each for each in layers if each.problem.direction != "forward"],
+    )
 
 
 def restore(model: Any) -> None:
     """Give every switched layer back to PyTorch."""
-    for module in model.modules():
+    for module in module_of(model).modules():
         set_routes(module, [])

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 
 from convbench.errors import InputError
+from convbench.library.arguments import Options
 from convbench.library.arrays.torch_private import forward_mode_is_active
+from convbench.torch.eager.passes import pytorchs_gradients
 from convbench.torch.eager.tensors import blank, convolve
 from convbench.torch.settings import uses_tf32
 
@@ -28,38 +30,18 @@ def _conv(x: Any, w: Any, bias: Any, y_shape: Sequence[int], y_strides: Sequence
     return convolve(x, w, bias, y, (*map(tuple, per_axis), groups, uses_tf32(x.dtype, x.shape[1], groups)))
 
 
-def _remember(ctx: Any, inputs: Sequence[Any], output: Any = None) -> None:
-    x, w, _bias, _y_shape, _y_strides, *ctx.options = inputs
+def _remember(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    x, w, _bias, _y_shape, _y_strides, stride, padding, padding_end, dilation, groups = inputs
     ctx.save_for_backward(x, w)
+    ctx.options = Options(stride, padding, padding_end, dilation, groups, tf32=False)
 
 
-def _gradients(ctx: Any, grad_y: Any) -> tuple[Any, ...]:
-    (x, w), (stride, padding, padding_end, dilation, groups) = ctx.saved_tensors, ctx.options
-    # PyTorch pads both ends alike. Where `same` has an odd zero at the end, it puts that into the input first.
-    odd = [side for before, after in zip(padding[::-1], padding_end[::-1], strict=True) for side in (0, after - before)]
-    padded = torch.nn.functional.pad(x, odd) if any(odd) else x
-    wanted = [*ctx.needs_input_grad, False][:3]
-    grad_x, grad_w, grad_bias = torch.ops.aten.convolution_backward.default(
-        grad_y, padded, w, [w.shape[0]], stride, padding, dilation, False, [0] * len(stride), groups, wanted
-    )
-    if wanted[0] and any(odd):
-        grad_x = grad_x[tuple(map(slice, x.shape))]
-    gradients = (gradient if want else None for gradient, want in zip((grad_x, grad_w, grad_bias), wanted, strict=True))
+def _gradients(ctx: Any, dy: Any) -> tuple[Any, ...]:
+    x, w = ctx.saved_tensors
+    gradients = pytorchs_gradients(dy, x, w, ctx.options, [*ctx.needs_input_grad, False][:3])
     return *gradients, *[None] * (len(ctx.needs_input_grad) - 3)
 
 
 conv = torch.library.custom_op("convbench::conv", _conv, mutates_args=(), schema=SCHEMA)
 conv.register_fake(_fake)
 conv.register_autograd(_gradients, setup_context=_remember)
-
-
-class EagerConv(torch.autograd.Function):  # type: ignore[misc]
-    """The operator's arguments and then a function that computes it, at a fraction of the operator's host time."""
-
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        *arguments, compute = inputs
-        _remember(ctx, arguments)
-        return compute(*arguments[:3])
-
-    backward = staticmethod(_gradients)

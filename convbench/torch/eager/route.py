@@ -2,25 +2,42 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
+from convbench.library.arguments import Options, named_arrays
+from convbench.library.arrays.base import Signatures
 from convbench.library.call import Call
+from convbench.library.conv import new_call
+from convbench.library.repertoire import choice_for
 from convbench.library.table import Table, table_of_document, table_text
+from convbench.plan.case import Case
+from convbench.plan.launch import Plan
 from convbench.problem import Axes
-from convbench.torch.eager.tensors import blank, own_call, run
+from convbench.torch.eager.tensors import ARRAYS, blank, run
 from convbench.torch.settings import Signature, TensorSpec, uses_tf32
 
-ATTRIBUTE_KEYS = ("stride", "padding", "dilation", "groups", "padding_mode")
-OPTION_KEYS = ("stride", "padding", "padding_end", "dilation", "groups")
+ATTRIBUTE_KEYS = ("stride", "padding", "dilation", "groups", "padding_mode", "output_padding")  # the last if transposed
+OPTION_KEYS = ("stride", "padding", "padding_end", "dilation", "groups", "transposed", "output_padding")
 
 
 class Tuning(NamedTuple):
-    """The table that a route's kernel is chosen from, and the name of the GPU on which the route was timed."""
+    """The table entries that a route's kernels come from, if any, and the name of the GPU on which it was timed."""
 
     gpu: str
     table: Table
+
+    def joined(self, other: "Tuning") -> "Tuning":
+        own, others = self.table.devices, other.table.devices
+        return Tuning(self.gpu, Table({name: [*own.get(name, ()), *others.get(name, ())] for name in {*own, *others}}))
+
+
+def _plans(varies: bool, case: Case) -> list[Plan]:
+    """That a route exists says that its layer has a binary for it. If its tensors lie unusually, it gets one more."""
+    choice = choice_for(case, varies) or choice_for(case, varies=False)
+    return [choice.plan] if choice else []
 
 
 @dataclass(eq=False)
@@ -31,10 +48,15 @@ class Route:
     y_shape: Axes
     y_strides: Axes
     dtype: Any  # of the result
-    options: tuple[Any, ...]  # in the order of OPTION_KEYS
+    options: Options  # those of OPTION_KEYS
     tuning: Tuning
+    # The directions that convbench computes. Each has the GPU time that it needs to gain in eager mode too, which is
+    # 0 if its call takes the host no longer than PyTorch's.
+    wins: dict[str, float]
+    varies: bool = False  # it was not timed, but follows from a route for another size
     casts: bool = field(init=False)
     _call: Call | None = field(init=False, default=None)
+    _gradient_calls: dict[Signatures, Call] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.casts = any(TensorSpec(*each).dtype != self.dtype for each in self.signature[:3] if each)
@@ -47,13 +69,28 @@ class Route:
     def used(self) -> bool:
         return self._call is not None
 
+    def _new_call(self, x: Any, signatures: Signatures, **fields: Any) -> Call:
+        """A layer mostly meets the same addresses in each pass. In a call of its own they need no writing."""
+        tf32 = uses_tf32(x.dtype, x.shape[1], self.options.groups, self.options.transposed)
+        return new_call(ARRAYS, signatures, self.options._replace(tf32=tf32, **fields), partial(_plans, self.varies))
+
     def compute(self, x: Any, w: Any, bias: Any) -> Any:
         y = blank(x, self.y_shape, self.y_strides)
         if self._call is None:
-            # A layer mostly meets the same addresses in each pass. In a call of its own they need no writing.
-            tf32 = uses_tf32(x.dtype, x.shape[1], groups=self.options[-1])
-            self._call = own_call(x, w, bias, y, (*self.options, tf32))
+            self._call = self._new_call(x, ARRAYS.read(*named_arrays(x, w, bias, y))[1])
         return run(self._call, x, w, bias, y)
+
+    def gradient(self, direction: str, dy: Any, x: Any, w: Any) -> Any:
+        """It lies in memory as the tensor does whose gradient it is."""
+        if direction == "dgrad":
+            names, given = ("dy", "w", "out"), (dy, w, torch.empty_like(x))
+        else:
+            names, given = ("x", "dy", "out"), (x, dy, torch.empty_like(w))
+        addresses, signatures = ARRAYS.read(names, given)
+        if signatures not in self._gradient_calls:
+            extents = {"size": tuple(x.shape[2:]), "kernel": tuple(w.shape[2:])}
+            self._gradient_calls[signatures] = self._new_call(x, signatures, direction=direction, **extents)
+        return self._gradient_calls[signatures].run(given, addresses)
 
     def to_data(self) -> dict[str, Any]:
         """Python's own types only. Pickles hold this, so `from_data` must go on reading it."""
@@ -63,23 +100,24 @@ class Route:
             "w": _spec_data(*w),
             "bias": bias and _spec_data(*bias),
             "y": _spec_data(self.y_shape, self.y_strides, self.dtype, self.device),
-            "layer": dict(zip(ATTRIBUTE_KEYS, attributes, strict=True)),
+            "layer": dict(zip(ATTRIBUTE_KEYS, attributes, strict=False)),
             "autocast": cast and _dtype_name(cast),
             "tf32": tf32,
-            "options": dict(zip(OPTION_KEYS, self.options, strict=True)),
+            "options": {key: getattr(self.options, key) for key in OPTION_KEYS},
             "gpu": self.tuning.gpu,
             "table": table_text(self.tuning.table),
+            "wins": dict(self.wins),
         }
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Route":
         x, w, bias, y = (data[name] and _spec(**data[name]) for name in ("x", "w", "bias", "y"))
-        attributes = tuple(data["layer"][key] for key in ATTRIBUTE_KEYS)
+        attributes = tuple(data["layer"][key] for key in ATTRIBUTE_KEYS if key in data["layer"])
         cast = data["autocast"] and getattr(torch, data["autocast"])
-        options = tuple(data["options"][key] for key in OPTION_KEYS)
+        signature, (y_shape, y_strides, dtype, _) = (x, w, bias, attributes, cast, data["tf32"]), y
         tuning = Tuning(data["gpu"], table_of_document(json.loads(data["table"])))
-        y_shape, y_strides, dtype, _ = y
-        return cls((x, w, bias, attributes, cast, data["tf32"]), tuple(y_shape), y_strides, dtype, options, tuning)
+        options, wins = Options(**data["options"], tf32=False), dict(data.get("wins", {"forward": 0.0}))
+        return cls(signature, tuple(y_shape), y_strides, dtype, options, tuning, wins)
 
 
 def _dtype_name(dtype: Any) -> str:

@@ -1,4 +1,4 @@
-"""A switched layer: convbench's kernels for the calls that were tuned, and PyTorch's for all others.
+"""A switched layer: convbench's kernels for the calls on which they win, and PyTorch's for all others.
 
 A layer keeps its class, so its switch lies among its attributes, where it is not told which layer calls it. So it
 refers to its layer, weakly, and also takes over the methods that copy the layer, to give each copy a switch of its own.
@@ -19,8 +19,8 @@ from convbench.library.arrays.torch import PLAIN, is_traced
 from convbench.library.arrays.torch_memo import Memo
 from convbench.library.arrays.torch_private import (
     CONV_FORWARD,
+    PREPARE_SCRIPTABLE,
     REPLICATE,
-    class_conv_forward,
     explicit_padding,
     mode_is_active,
     transform_is_active,
@@ -28,22 +28,45 @@ from convbench.library.arrays.torch_private import (
 from convbench.plan.sizes import CHUNK_BYTES
 from convbench.torch import tuning
 from convbench.torch.eager import operator
+from convbench.torch.eager.passes import BothPasses
 from convbench.torch.eager.route import Route
-from convbench.torch.settings import Signature, is_pytorchs_own, settings, signature
+from convbench.torch.eager.sizes import route_for_new_size
+from convbench.torch.settings import (
+    Signature,
+    class_method,
+    convolving_method,
+    has_plain_forward,
+    is_pytorchs_own,
+    pytorchs_forward,
+    settings,
+    signature,
+)
 
 REDUCE = "__reduce_ex__"  # `copy` and `pickle` look it up on the object itself
 
 
+def padded_and_cast(layer: Any, route: Route, x: Any, w: Any, bias: Any) -> tuple[Any, Any, Any]:
+    """As the layer and autocast hand them to the convolution."""
+    if layer.padding_mode != "zeros":
+        x = torch.nn.functional.pad(x, explicit_padding(layer), mode=layer.padding_mode)
+    if route.casts:
+        return x.to(route.dtype), w.to(route.dtype), None if bias is None else bias.to(route.dtype)
+    return x, w, bias
+
+
 class Switch:
-    """Takes the place of one layer's `CONV_FORWARD`."""
+    """Takes the place of one layer's `convolving_method`."""
 
     def __init__(self, layer: Any, routes: list[Route]) -> None:
         self._layer, self.routes = weakref.ref(layer), routes
-        self._memo = Memo[tuple[Signature, Route]]()  # the settings and the route of eager calls
+        self._memo = Memo[tuple[Signature, Route | None]]()  # the settings and the route of eager calls
 
     def attributes(self) -> dict[str, Any]:
         """What it puts among its layer's."""
-        return {CONV_FORWARD: self, REDUCE: self.reduce_layer, REPLICATE: self.replicate_layer}
+        copying = {REDUCE: self.reduce_layer, REPLICATE: self.replicate_layer}
+        if any(route.options.transposed for route in self.routes):
+            return {"forward": self.transposed_forward, PREPARE_SCRIPTABLE: self.restore_layer, **copying}
+        return {CONV_FORWARD: self, **copying}
 
     def layer(self) -> Any:
         layer = self._layer()
@@ -64,20 +87,25 @@ class Switch:
         """DataParallel's replicas run on other devices, and stay with PyTorch."""
         return getattr(_unswitched(self.layer()), REPLICATE)()
 
+    def restore_layer(self) -> Any:
+        """TorchScript would try to compile a switch that stands in for `forward`."""
+        set_routes(self.layer(), [])
+        return self.layer()
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Switch":
         """For a layer that copies its attributes itself, as a parametrized one does."""
         routes = [Route.from_data(route.to_data()) for route in self.routes]
         return Switch(copy.deepcopy(self.layer(), memo), routes)
 
-    def _route(self, layer: Any, x: Any, w: Any, bias: Any) -> Route | None:
+    def _route(self, layer: Any, x: Any, w: Any, bias: Any, any_size: bool) -> Route | None:
         plain = type(x) in PLAIN and type(w) in PLAIN and (bias is None or type(bias) in PLAIN)
-        if not plain or transform_is_active() or not is_pytorchs_own(class_conv_forward(layer)):
+        if not plain or transform_is_active() or not is_pytorchs_own(class_method(layer)):
             return None
         called = signature(layer, x, w, bias)
         for route in self.routes:
             if route.signature == called:
                 return route
-        return None
+        return route_for_new_size(self.routes, called) if any_size else None
 
     def _eager_route(self, layer: Any, x: Any, w: Any, bias: Any) -> Route | None:
         if type(x) not in PLAIN or mode_is_active():  # all else that `is_traced` looks for makes the memo miss
@@ -90,27 +118,31 @@ class Switch:
             for tensor in tensors:
                 if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
                     return None
-            if (route := self._route(layer, x, w, bias)) is None:
-                return None
+            route = self._route(layer, x, w, bias, any_size=True)
             self._memo.put(key, tensors, known := (copy.deepcopy(now), route))  # an attribute may be a list
-        return None if (x.data_ptr() | w.data_ptr()) % CHUNK_BYTES else known[1]
+        return None if known[1] is None or (x.data_ptr() | w.data_ptr()) % CHUNK_BYTES else known[1]
 
     def __call__(self, x: Any, w: Any, bias: Any) -> Any:
-        layer, compiling = self.layer(), is_dynamo_compiling()
-        route = self._route(layer, x, w, bias) if compiling else self._eager_route(layer, x, w, bias)
-        if route is None:
-            return class_conv_forward(layer)(layer, x, w, bias)
-        if layer.padding_mode != "zeros":
-            x = torch.nn.functional.pad(x, explicit_padding(layer), mode=layer.padding_mode)
-        if route.casts:
-            x, w, bias = x.to(route.dtype), w.to(route.dtype), None if bias is None else bias.to(route.dtype)
-        if compiling:
-            return operator.conv(x, w, bias, route.y_shape, route.y_strides, *route.options)
-        if torch.is_grad_enabled() and (
-            x.requires_grad or w.requires_grad or (bias is not None and bias.requires_grad)
-        ):
-            return operator.EagerConv.apply(x, w, bias, None, None, *route.options, route.compute)
-        return route.compute(x, w, bias)
+        layer = self.layer()
+        if is_dynamo_compiling():
+            route = None if layer.transposed else self._route(layer, x, w, bias, any_size=False)
+            if route is not None and "forward" in route.wins:
+                tensors = padded_and_cast(layer, route, x, w, bias)
+                return operator.conv(*tensors, route.y_shape, route.y_strides, *route.options[:5])
+        elif (route := self._eager_route(layer, x, w, bias)) and route.wins:
+            if torch.is_grad_enabled() and (
+                x.requires_grad or w.requires_grad or (bias is not None and bias.requires_grad)
+            ):
+                return BothPasses.apply(*padded_and_cast(layer, route, x, w, bias), route)
+            if "forward" in route.wins:
+                return route.compute(*padded_and_cast(layer, route, x, w, bias))
+        return pytorchs_forward(layer, x, w, bias)
+
+    def transposed_forward(self, input: Any, output_size: Any = None) -> Any:
+        layer = self.layer()
+        if not has_plain_forward(layer, output_size):
+            return class_method(layer)(layer, input, output_size)
+        return self(input, layer.weight, layer.bias)
 
     def forget(self, layer: Any) -> None:
         """If this is its layer, call PyTorch from now on: a function of the program's may still wrap the switch."""
@@ -132,25 +164,25 @@ def _unswitched(layer: Any) -> Any:
 
 
 def customisation(layer: Any) -> str:
-    """Why a Conv1d, 2d or 3d layer cannot be switched, if it cannot."""
-    replaced = CONV_FORWARD in vars(layer) and not _switch_of(vars(layer)[CONV_FORWARD])
-    if replaced or not is_pytorchs_own(class_conv_forward(layer)):
-        return f"it has a {CONV_FORWARD} of its own"
+    """Why one of the LAYERS cannot be switched, if it cannot."""
+    method = convolving_method(layer)
+    if (method in vars(layer) and not _switch_of(vars(layer)[method])) or not is_pytorchs_own(class_method(layer)):
+        return f"it has a {method} of its own"
     return "it has a __copy__ of its own" if hasattr(layer, "__copy__") else ""
 
 
 def routes_of(layer: Any) -> list[Route]:
-    switch = _switch_of(vars(layer).get(CONV_FORWARD))
+    switch = _switch_of(vars(layer).get(CONV_FORWARD)) or _switch_of(vars(layer).get("forward"))
     return switch.routes if switch else []
 
 
 def set_routes(layer: Any, routes: list[Route]) -> None:
-    """With none, the layer is PyTorch's again. A function that the program has put in the switch's place stays."""
-    for name in (CONV_FORWARD, REDUCE, REPLICATE):
+    """If none wins, the layer is PyTorch's again. A function that the program has put in the switch's place stays."""
+    for name in (CONV_FORWARD, "forward", PREPARE_SCRIPTABLE, REDUCE, REPLICATE):
         if switch := _switch_of(vars(layer).get(name)):
             del vars(layer)[name]
             switch.forget(layer)
-    if routes:
+    if any(route.wins for route in routes):
         vars(layer).update(Switch(layer, routes).attributes())
 
 

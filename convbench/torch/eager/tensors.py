@@ -10,7 +10,7 @@ from convbench.library.arrays.base import Array, Signature
 from convbench.library.arrays.torch import TorchArrays
 from convbench.library.arrays.torch_private import empty_strided_cuda
 from convbench.library.call import CALLS_KEPT, Call
-from convbench.library.conv import new_call, prepared_call
+from convbench.library.conv import prepared_call
 from convbench.library.views import View
 from convbench.plan.sizes import dense_strides
 from convbench.problem import Axes
@@ -27,6 +27,11 @@ def _channels_first(axes: Axes) -> Axes:
 @lru_cache(maxsize=CALLS_KEPT)
 def _shape_and_strides(shape: Axes) -> tuple[Axes, Axes]:
     return _channels_first(shape), _channels_first(dense_strides(shape))
+
+
+def strides_by_layout(shape: Axes) -> dict[str, Axes]:
+    """Of a dense tensor of one of PyTorch's shapes."""
+    return {"channels_first": dense_strides(shape), "channels_last": _shape_and_strides(_channels_last(shape))[1]}
 
 
 def blank(like: Any, shape: Axes, strides: Axes) -> Any:
@@ -63,11 +68,7 @@ def convolve(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...]) -> Any
     return prepared_call(ARRAYS, signatures, options).run(given, addresses)
 
 
-def own_call(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...]) -> Call:
-    """For `run`, on tensors that lie as these do. No other caller shares it."""
-    return new_call(ARRAYS, ARRAYS.read(*named_arrays(x, w, bias, y))[1], options)
-
-
 def run(call: Call, x: Any, w: Any, bias: Any, y: Any) -> Any:
+    """On tensors that lie as those did that the call was made for."""
     given = (x, w, y) if bias is None else (x, w, bias, y)
     return call.run(given, [*map(ARRAYS.address, given)])

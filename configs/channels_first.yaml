@@ -1,0 +1,75 @@
+# A sample of eleven models' layers, with every tensor channels first.
+defaults:
+  layout: channels_first
+problems:
+  - {name: resnet50.conv1, dtype: f16, batch: 64, in_channels: 3, out_channels: 64, size: [224, 224], kernel: 7, stride: 2, padding: 3}
+  - {name: resnet50.layer1.1.conv1, dtype: f16, batch: 64, in_channels: 256, out_channels: 64, size: [56, 56], kernel: 1, count: 2}
+  - {name: resnet50.layer2.0.conv3, dtype: f16, batch: 64, in_channels: 128, out_channels: 512, size: [28, 28], kernel: 1, count: 4}
+  - {name: resnet50.layer3.0.conv1, dtype: f16, batch: 64, in_channels: 512, out_channels: 256, size: [28, 28], kernel: 1}
+  - {name: resnet50.layer3.1.conv1, dtype: f16, batch: 64, in_channels: 1024, out_channels: 256, size: [14, 14], kernel: 1, count: 5}
+  - {name: resnet50.layer4.0.conv2, dtype: f16, batch: 64, in_channels: 512, out_channels: 512, size: [14, 14], kernel: 3, stride: 2, padding: 1}
+  - {name: resnet50.layer4.1.conv2, dtype: f16, batch: 64, in_channels: 512, out_channels: 512, size: [7, 7], kernel: 3, padding: 1, count: 2}
+  - {name: mobilenet_v2.features.0.0, dtype: f16, batch: 64, in_channels: 3, out_channels: 32, size: [224, 224], kernel: 3, stride: 2, padding: 1}
+  - {name: mobilenet_v2.features.2.conv.2, dtype: f16, batch: 64, in_channels: 96, out_channels: 24, size: [56, 56], kernel: 1}
+  - {name: mobilenet_v2.features.4.conv.2, dtype: f16, batch: 64, in_channels: 144, out_channels: 32, size: [28, 28], kernel: 1}
+  - {name: mobilenet_v2.features.7.conv.1.0, dtype: f16, batch: 64, in_channels: 192, out_channels: 192, size: [28, 28], kernel: 3, stride: 2, padding: 1, groups: 192}
+  - {name: mobilenet_v2.features.11.conv.2, dtype: f16, batch: 64, in_channels: 384, out_channels: 96, size: [14, 14], kernel: 1}
+  - {name: mobilenet_v2.features.14.conv.2, dtype: f16, batch: 64, in_channels: 576, out_channels: 160, size: [7, 7], kernel: 1}
+  - {name: mobilenet_v2.features.18.0, dtype: f16, batch: 64, in_channels: 320, out_channels: 1280, size: [7, 7], kernel: 1}
+  - {name: efficientnet_b0.features.0.0, dtype: bf16, batch: 64, in_channels: 3, out_channels: 32, size: [224, 224], kernel: 3, stride: 2, padding: 1}
+  - {name: efficientnet_b0.features.2.0.block.2.fc2, dtype: bf16, batch: 64, in_channels: 4, out_channels: 96, size: [1, 1], kernel: 1}
+  - {name: efficientnet_b0.features.3.0.block.1.0, dtype: bf16, batch: 64, in_channels: 144, out_channels: 144, size: [56, 56], kernel: 5, stride: 2, padding: 2, groups: 144}
+  - {name: efficientnet_b0.features.4.0.block.1.0, dtype: bf16, batch: 64, in_channels: 240, out_channels: 240, size: [28, 28], kernel: 3, stride: 2, padding: 1, groups: 240}
+  - {name: efficientnet_b0.features.5.0.block.3.0, dtype: bf16, batch: 64, in_channels: 480, out_channels: 112, size: [14, 14], kernel: 1}
+  - {name: efficientnet_b0.features.6.1.block.0.0, dtype: bf16, batch: 64, in_channels: 192, out_channels: 1152, size: [7, 7], kernel: 1, count: 4}
+  - {name: efficientnet_b0.features.8.0, dtype: bf16, batch: 64, in_channels: 320, out_channels: 1280, size: [7, 7], kernel: 1}
+  - {name: convnext_tiny.features.0.0, dtype: bf16, batch: 64, in_channels: 3, out_channels: 96, size: [224, 224], kernel: 4, stride: 4}
+  - {name: convnext_tiny.features.1.0.block.0, dtype: bf16, batch: 64, in_channels: 96, out_channels: 96, size: [56, 56], kernel: 7, padding: 3, groups: 96, count: 3}
+  - {name: convnext_tiny.features.2.1, dtype: bf16, batch: 64, in_channels: 96, out_channels: 192, size: [56, 56], kernel: 2, stride: 2}
+  - {name: convnext_tiny.features.4.1, dtype: bf16, batch: 64, in_channels: 192, out_channels: 384, size: [28, 28], kernel: 2, stride: 2}
+  - {name: convnext_tiny.features.5.0.block.0, dtype: bf16, batch: 64, in_channels: 384, out_channels: 384, size: [14, 14], kernel: 7, padding: 3, groups: 384, count: 9}
+  - {name: convnext_tiny.features.6.1, dtype: bf16, batch: 64, in_channels: 384, out_channels: 768, size: [14, 14], kernel: 2, stride: 2}
+  - {name: convnext_tiny.features.7.0.block.0, dtype: bf16, batch: 64, in_channels: 768, out_channels: 768, size: [7, 7], kernel: 7, padding: 3, groups: 768, count: 3}
+  - {name: resnext50.layer1.0.conv1, dtype: f16, batch: 64, in_channels: 64, out_channels: 128, size: [56, 56], kernel: 1}
+  - {name: resnext50.layer1.0.conv3, dtype: f16, batch: 64, in_channels: 128, out_channels: 256, size: [56, 56], kernel: 1, count: 3}
+  - {name: resnext50.layer2.0.conv3, dtype: f16, batch: 64, in_channels: 256, out_channels: 512, size: [28, 28], kernel: 1, count: 4}
+  - {name: resnext50.layer3.0.conv2, dtype: f16, batch: 64, in_channels: 512, out_channels: 512, size: [28, 28], kernel: 3, stride: 2, padding: 1, groups: 32}
+  - {name: resnext50.layer3.1.conv2, dtype: f16, batch: 64, in_channels: 512, out_channels: 512, size: [14, 14], kernel: 3, padding: 1, groups: 32, count: 5}
+  - {name: resnext50.layer4.0.conv2, dtype: f16, batch: 64, in_channels: 1024, out_channels: 1024, size: [14, 14], kernel: 3, stride: 2, padding: 1, groups: 32}
+  - {name: resnext50.layer4.1.conv2, dtype: f16, batch: 64, in_channels: 1024, out_channels: 1024, size: [7, 7], kernel: 3, padding: 1, groups: 32, count: 2}
+  - {name: darknet53.stem.conv1.conv, dtype: f16, batch: 16, in_channels: 3, out_channels: 32, size: [256, 256], kernel: 3, padding: 1}
+  - {name: darknet53.stages.0.blocks.0.conv1.conv, dtype: f16, batch: 16, in_channels: 64, out_channels: 32, size: [128, 128], kernel: 1}
+  - {name: darknet53.stages.1.blocks.0.conv1.conv, dtype: f16, batch: 16, in_channels: 128, out_channels: 64, size: [64, 64], kernel: 1, count: 2}
+  - {name: darknet53.stages.2.blocks.0.conv1.conv, dtype: f16, batch: 16, in_channels: 256, out_channels: 128, size: [32, 32], kernel: 1, count: 8}
+  - {name: darknet53.stages.3.conv_down.conv, dtype: f16, batch: 16, in_channels: 256, out_channels: 512, size: [32, 32], kernel: 3, stride: 2, padding: 1}
+  - {name: darknet53.stages.3.blocks.0.conv2.conv, dtype: f16, batch: 16, in_channels: 256, out_channels: 512, size: [16, 16], kernel: 3, padding: 1, count: 8}
+  - {name: darknet53.stages.4.blocks.0.conv2.conv, dtype: f16, batch: 16, in_channels: 512, out_channels: 1024, size: [8, 8], kernel: 3, padding: 1, count: 4}
+  - {name: sd_vae_decoder.post_quant_conv, dtype: bf16, batch: 1, in_channels: 4, out_channels: 4, size: [64, 64], kernel: 1}
+  - {name: sd_vae_decoder.decoder.mid_block.resnets.0.conv1, dtype: bf16, batch: 1, in_channels: 512, out_channels: 512, size: [64, 64], kernel: 3, padding: 1, count: 10}
+  - {name: sd_vae_decoder.decoder.up_blocks.1.upsamplers.0.conv, dtype: bf16, batch: 1, in_channels: 512, out_channels: 512, size: [256, 256], kernel: 3, padding: 1}
+  - {name: sd_vae_decoder.decoder.up_blocks.2.resnets.0.conv2, dtype: bf16, batch: 1, in_channels: 256, out_channels: 256, size: [256, 256], kernel: 3, padding: 1, count: 5}
+  - {name: sd_vae_decoder.decoder.up_blocks.2.upsamplers.0.conv, dtype: bf16, batch: 1, in_channels: 256, out_channels: 256, size: [512, 512], kernel: 3, padding: 1}
+  - {name: sd_vae_decoder.decoder.up_blocks.3.resnets.0.conv2, dtype: bf16, batch: 1, in_channels: 128, out_channels: 128, size: [512, 512], kernel: 3, padding: 1, count: 5}
+  - {name: sd_vae_decoder.decoder.conv_out, dtype: bf16, batch: 1, in_channels: 128, out_channels: 3, size: [512, 512], kernel: 3, padding: 1}
+  - {name: sd_unet.conv_in, dtype: f16, batch: 2, in_channels: 4, out_channels: 320, size: [64, 64], kernel: 3, padding: 1}
+  - {name: sd_unet.down_blocks.1.resnets.0.conv_shortcut, dtype: f16, batch: 2, in_channels: 320, out_channels: 640, size: [32, 32], kernel: 1}
+  - {name: sd_unet.down_blocks.2.resnets.0.conv_shortcut, dtype: f16, batch: 2, in_channels: 640, out_channels: 1280, size: [16, 16], kernel: 1}
+  - {name: sd_unet.up_blocks.0.resnets.0.conv_shortcut, dtype: f16, batch: 2, in_channels: 2560, out_channels: 1280, size: [8, 8], kernel: 1, count: 3}
+  - {name: sd_unet.up_blocks.2.resnets.0.conv1, dtype: f16, batch: 2, in_channels: 1920, out_channels: 640, size: [32, 32], kernel: 3, padding: 1}
+  - {name: sd_unet.up_blocks.2.resnets.2.conv_shortcut, dtype: f16, batch: 2, in_channels: 960, out_channels: 640, size: [32, 32], kernel: 1}
+  - {name: sd_unet.conv_out, dtype: f16, batch: 2, in_channels: 320, out_channels: 4, size: [64, 64], kernel: 3, padding: 1}
+  - {name: hifigan.conv_pre, dtype: f16, batch: 4, in_channels: 80, out_channels: 512, size: [512], kernel: 7, padding: 3}
+  - {name: hifigan.resblocks.1.convs1.2, dtype: f16, batch: 4, in_channels: 256, out_channels: 256, size: [2048], kernel: 7, padding: 15, dilation: 5}
+  - {name: hifigan.resblocks.3.convs1.2, dtype: f16, batch: 4, in_channels: 128, out_channels: 128, size: [8192], kernel: 3, padding: 5, dilation: 5}
+  - {name: hifigan.resblocks.5.convs1.2, dtype: f16, batch: 4, in_channels: 128, out_channels: 128, size: [8192], kernel: 11, padding: 25, dilation: 5}
+  - {name: hifigan.resblocks.8.convs1.0, dtype: f16, batch: 4, in_channels: 64, out_channels: 64, size: [32768], kernel: 11, padding: 5, count: 4}
+  - {name: hifigan.resblocks.10.convs1.0, dtype: f16, batch: 4, in_channels: 32, out_channels: 32, size: [131072], kernel: 7, padding: 3, count: 4}
+  - {name: hifigan.conv_post, dtype: f16, batch: 4, in_channels: 32, out_channels: 1, size: [131072], kernel: 7, padding: 3}
+  - {name: r3d_18.stem.0, dtype: bf16, batch: 8, in_channels: 3, out_channels: 64, size: [16, 112, 112], kernel: [3, 7, 7], stride: [1, 2, 2], padding: [1, 3, 3]}
+  - {name: r3d_18.layer2.0.conv1.0, dtype: bf16, batch: 8, in_channels: 64, out_channels: 128, size: [16, 56, 56], kernel: 3, stride: 2, padding: 1}
+  - {name: r3d_18.layer2.0.conv2.0, dtype: bf16, batch: 8, in_channels: 128, out_channels: 128, size: [8, 28, 28], kernel: 3, padding: 1, count: 3}
+  - {name: r3d_18.layer3.0.conv1.0, dtype: bf16, batch: 8, in_channels: 128, out_channels: 256, size: [8, 28, 28], kernel: 3, stride: 2, padding: 1}
+  - {name: r3d_18.layer3.0.downsample.0, dtype: bf16, batch: 8, in_channels: 128, out_channels: 256, size: [8, 28, 28], kernel: 1, stride: 2}
+  - {name: r3d_18.layer4.0.conv1.0, dtype: bf16, batch: 8, in_channels: 256, out_channels: 512, size: [4, 14, 14], kernel: 3, stride: 2, padding: 1}
+  - {name: r3d_18.layer4.0.downsample.0, dtype: bf16, batch: 8, in_channels: 256, out_channels: 512, size: [4, 14, 14], kernel: 1, stride: 2}
+  - {name: vit_b_16.conv_proj, dtype: bf16, batch: 64, in_channels: 3, out_channels: 768, size: [224, 224], kernel: 16, stride: 16}

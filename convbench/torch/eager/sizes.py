@@ -1,0 +1,83 @@
+"""Routes for batches and sizes that were not timed. As in the compile backend, the tables say what should win."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+from convbench.cuda.driver import describe
+from convbench.library.arrays.base import dtype_named
+from convbench.library.prospects import prospect
+from convbench.plan.case import Case, Extras
+from convbench.problem import Axes, Problem, ProblemError
+from convbench.torch.calls import layout_of
+from convbench.torch.eager.route import OPTION_KEYS, Route
+from convbench.torch.eager.tensors import ARRAYS, strides_by_layout
+from convbench.torch.settings import Signature, TensorSpec, uses_tf32
+
+
+def case_of(problem: Problem, torch_device: object) -> Case:
+    """As the library will find it, if the tensors are dense."""
+    precision = "f32" if problem.dtype == "tf32" else problem.dtype
+    extras = Extras(bias_dtype=precision if problem.bias else None)
+    return Case(problem, describe(ARRAYS.ordinal(f"the layer {problem.name}", torch_device)), extras=extras)
+
+
+def _layouts(shape: Axes, strides: Axes) -> list[str]:
+    return [layout for layout, dense in strides_by_layout(tuple(shape)).items() if dense == strides]
+
+
+def _differs_only_in_size(timed: Signature, called: Signature) -> bool:
+    old, new = TensorSpec(*timed[0]), TensorSpec(*called[0])
+    same_axes = len(old.shape) == len(new.shape) and old.shape[1] == new.shape[1]
+    lies_alike = same_axes and set(_layouts(old.shape, old.strides)) & set(_layouts(new.shape, new.strides))
+    return bool(lies_alike) and (old.dtype, old.device, timed[1:]) == (new.dtype, new.device, called[1:])
+
+
+def _problem(route: Route, x: TensorSpec) -> Problem:
+    _, w, bias, (_, padding, _, _, padding_mode, *_), *_ = route.signature
+    (batch, in_channels, *size), options = x.shape, route.options
+    if padding_mode != "zeros":  # the layer pads x first, from the last axis on
+        size = [extent + padding[-2 * axis - 1] + padding[-2 * axis - 2] for axis, extent in enumerate(size)]
+    dtype = dtype_named("the layer", str(route.dtype).removeprefix("torch."))
+    return Problem(
+        dtype="tf32" if uses_tf32(route.dtype, in_channels, options.groups, options.transposed) else dtype,
+        batch=batch,
+        in_channels=in_channels,
+        out_channels=route.y_shape[1],
+        size=size,
+        kernel=tuple(TensorSpec(*w).shape[2:]),
+        bias=bias is not None,
+        **{key: getattr(options, key) for key in OPTION_KEYS},
+    )
+
+
+def _should_win(case: Case, least_us: float) -> bool:
+    candidate, _ = prospect(case, varies=True)
+    return candidate is not None and candidate.estimate_us(case) >= least_us
+
+
+def route_for_new_size(routes: Sequence[Route], called: Signature) -> Route | None:
+    """It follows the timed route that is nearest in size: what lost there stays with PyTorch."""
+    x = TensorSpec(*called[0])
+
+    def distance(route: Route) -> float:
+        fewer, more = sorted((prod(x.shape), prod(TensorSpec(*route.signature[0]).shape)))
+        return more / max(1, fewer)
+
+    nearest = min(
+        (each for each in routes if _differs_only_in_size(each.signature, called)), key=distance, default=None
+    )
+    if nearest is None or not (y_layouts := _layouts(nearest.y_shape, nearest.y_strides)):
+        return None
+    try:
+        problem = _problem(nearest, x)
+    except ProblemError:  # PyTorch says what is wrong, or takes an empty batch
+        return None
+    y_shape = problem.batch, problem.out_channels, *problem.out_size
+    y = TensorSpec(y_shape, strides_by_layout(y_shape)[y_layouts[0]], nearest.dtype, x.device)
+    problem = replace(problem, layout=layout_of(problem.rank, x, y))
+    directed = {
+        each: replace(problem, direction=each, bias=problem.bias and each == "forward") for each in nearest.wins
+    }
+    wins = {each: us for each, us in nearest.wins.items() if _should_win(case_of(directed[each], x.device), us)}
+    return Route(called, y.shape, y.strides, nearest.dtype, nearest.options, nearest.tuning, wins, varies=True)
