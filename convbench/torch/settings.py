@@ -35,7 +35,7 @@ def convolving_method(layer: Any) -> str:
 
 def class_method(layer: Any) -> Any:
     """The function that the layer's class has as that method."""
-    return getattr(type(layer), convolving_method(layer))
+    return type(layer).forward if layer.transposed else getattr(type(layer), CONV_FORWARD)
 
 
 def pytorchs_forward(layer: Any, x: Any, w: Any, bias: Any) -> Any:

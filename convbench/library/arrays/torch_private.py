@@ -30,6 +30,8 @@ PREPARE_SCRIPTABLE = "__prepare_scriptable__"  # a module's method, which gives 
 empty_strided_cuda = _empty_strided_cuda
 # A device's current stream, by ordinal. torch.cuda.current_stream builds an object. A build with no CUDA has neither.
 raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+# torch.cuda.current_device, less its check that CUDA is initialised.
+current_ordinal: Any = getattr(torch._C, "_cuda_getDevice", None)
 # Of a tuple of tensors. The checks of torch.autograd.graph.increment_version would show in each call with `out`.
 increment_versions: Any = _increment_version
 # Whether one of torch.func's transforms is on.

@@ -135,7 +135,9 @@ class Switch:
             ):
                 return BothPasses.apply(*padded_and_cast(layer, route, x, w, bias), route)
             if "forward" in route.wins:
-                return route.compute(*padded_and_cast(layer, route, x, w, bias))
+                if route.casts or layer.padding_mode != "zeros":
+                    x, w, bias = padded_and_cast(layer, route, x, w, bias)
+                return route.compute(x, w, bias)
         return pytorchs_forward(layer, x, w, bias)
 
     def transposed_forward(self, input: Any, output_size: Any = None) -> Any:

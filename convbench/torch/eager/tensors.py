@@ -8,7 +8,7 @@ import torch
 from convbench.library.arguments import named_arrays
 from convbench.library.arrays.base import Array, Signature
 from convbench.library.arrays.torch import TorchArrays
-from convbench.library.arrays.torch_private import empty_strided_cuda
+from convbench.library.arrays.torch_private import current_ordinal, empty_strided_cuda
 from convbench.library.call import CALLS_KEPT, Call
 from convbench.library.conv import prepared_call
 from convbench.library.views import View
@@ -36,7 +36,7 @@ def strides_by_layout(shape: Axes) -> dict[str, Axes]:
 
 def blank(like: Any, shape: Axes, strides: Axes) -> Any:
     """As in PyTorch's generated code, where it can be: going through the dispatcher takes nearly twice as long."""
-    if like.is_cuda and like.get_device() == torch.cuda.current_device():
+    if like.is_cuda and like.get_device() == current_ordinal():
         return empty_strided_cuda(shape, strides, like.dtype)
     return like.new_empty_strided(shape, strides)
 
