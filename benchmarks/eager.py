@@ -11,10 +11,11 @@ from time import perf_counter
 
 import click
 import torch
+from host import host_rounds_us
 from networks import captured, on_the_host, results_of, step
 
 from convbench.torch import accelerate
-from convbench.torch.eager.timing import host_rounds_us, replay_us
+from convbench.torch.eager.timing import replay_us
 
 CASES = (
     *("infer:efficientnet_b0:64", "infer:hifigan:4", "infer:unet:8", "infer:resnet50:64"),

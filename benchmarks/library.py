@@ -14,12 +14,12 @@ from typing import Any
 
 import cupy
 import torch
+from host import host_rounds_us
 
 import convbench
 from convbench.algorithms.instruments.plans import idle_plan
 from convbench.cuda.driver import describe
 from convbench.cuda.launcher import Launcher
-from convbench.torch.eager.timing import host_rounds_us
 
 # Layers whose kernels are short enough for the launch queue never to fill, as (channels, dtype).
 SMALL_LAYERS = ((64, "float16"), (21, "float16"), (64, "float32"))

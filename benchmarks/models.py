@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from statistics import geometric_mean
+from threading import Barrier
 from typing import Any, NamedTuple
 
 import click
@@ -78,13 +79,18 @@ def race(contenders: Sequence[Contender], model: Any, x: Any) -> list[Figures]:
     return figures
 
 
-def measure(case: str, gpu: AbstractContextManager[Any], threads: int) -> tuple[list[Figures], str]:
-    """In a process of its own."""
+def measure(
+    case: str, gpu: AbstractContextManager[Any], all_compiled: Barrier, threads: int
+) -> tuple[list[Figures], str]:
+    """In a process of its own. Compiling uses the GPU now and then, so no case is timed until all have compiled."""
     torch._inductor.config.compile_threads = threads
     torch._functorch.config.force_non_lazy_backward_lowering = True
     torch.set_num_threads(threads)
-    model, x, channels_last = on_the_host(case)
-    contenders = [Contender(*set_up(case, backend, model, x, channels_last), backend) for backend in BACKENDS]
+    try:
+        model, x, channels_last = on_the_host(case)
+        contenders = [Contender(*set_up(case, backend, model, x, channels_last), backend) for backend in BACKENDS]
+    finally:
+        all_compiled.wait()
     with gpu:
         return race(contenders, model, x), str(compile_report())
 
@@ -98,14 +104,12 @@ def line(case: str, plain: Figures, ours: Figures) -> str:
 @click.command(help=__doc__)
 @click.argument("cases", nargs=-1, metavar="[CASE]...")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="A CSV file for the times.")
-@click.option("-j", "--jobs", type=click.IntRange(1), help="Cases that compile side by side. By default all.")
 @click.option("-v", "--verbose", is_flag=True, help="Print what convbench took, fused and left.")
-def main(cases: Sequence[str], output: Path | None, jobs: int | None, verbose: bool) -> None:
+def main(cases: Sequence[str], output: Path | None, verbose: bool) -> None:
     cases, spawn, measured = cases or CASES, multiprocessing.get_context("spawn"), {}
-    jobs = min(jobs or len(cases), len(cases))
-    with spawn.Manager() as manager, ProcessPoolExecutor(jobs, spawn, max_tasks_per_child=1) as pool:
-        gpu, threads = manager.Lock(), max(1, multiprocessing.cpu_count() // jobs)
-        for case, future in [(case, pool.submit(measure, case, gpu, threads)) for case in cases]:
+    with spawn.Manager() as manager, ProcessPoolExecutor(len(cases), spawn, max_tasks_per_child=1) as pool:
+        shared = manager.Lock(), manager.Barrier(len(cases)), max(1, multiprocessing.cpu_count() // len(cases))
+        for case, future in [(case, pool.submit(measure, case, *shared)) for case in cases]:
             measured[case], report = future.result()
             click.echo(f"{report}\n" * verbose + line(case, *measured[case]))
     for mode in sorted({case.partition(":")[0] for case in cases}):

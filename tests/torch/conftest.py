@@ -35,7 +35,9 @@ def bench(monkeypatch, tmp_path, torch_kit):
         state.sweeps += 1
         return LocalPool([Supervisor(0, H100, "stand_in_worker")])
 
-    def race(*_):
+    def race(_functions, _tensors, calls):
+        for call in calls:
+            call()
         state.races += 1
         return state.times
 

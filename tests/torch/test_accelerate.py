@@ -143,9 +143,10 @@ class TestOnTheCpu(OnAnyDevice):
     def test_a_new_size_must_outlast_a_slower_call_on_the_host(self, tuned, bench, ran):
         bench.times = [Times(100.0, 10.0), Times(50.0, 20.0)]
         assert accelerate(tuned.model, tuned.x).layers[0].switched
-        ran.clear()
-        tuned.model(tuned.x[:1])
-        assert not ran
+        for rows, calls in (4, 2), (1, 0):  # of 9
+            ran.clear()
+            tuned.model(tuned.x[:, :, :rows].clone(memory_format=torch.channels_last))
+            assert len(ran) == calls
 
     def test_a_new_size_stays_with_pytorch_on_a_gpu_with_no_measurements(self, tuned, ran, monkeypatch):
         monkeypatch.setattr("convbench.torch.eager.sizes.describe", lambda _: KNOWN_DEVICES["a100"])
@@ -245,8 +246,8 @@ def test_float32_models_compile_whole_and_heed_the_tf32_flag(bench, ran, autocas
     ("ours", "reason"),
     [
         (Times(9.9, 12.0), "no faster on the GPU"),
-        (Times(4.0, 21.0), "slower in eager mode"),
-        (Times(4.0, 20.0), ""),
+        (Times(4.0, 19.0), "slower in eager mode"),
+        (Times(4.0, 17.0), ""),
     ],
 )
 def test_a_layer_must_win_on_the_gpu_and_not_lose_on_the_host(bench, ours, reason):
@@ -255,6 +256,13 @@ def test_a_layer_must_win_on_the_gpu_and_not_lose_on_the_host(bench, ours, reaso
     [entry] = accelerate(layer, torch.zeros(1, 4, 3, 3)).layers
     assert (entry.pytorch, entry.convbench, entry.reason) == (WIN[0], ours, reason)
     assert bool(routes_of(layer)) == entry.switched == (not reason)
+
+
+def test_half_of_the_gains_in_eager_mode_pay_for_the_layers_that_save_most_gpu_time(bench, monkeypatch):
+    times = iter([[Times(60.0, 20.0), Times(40.0, 20.0)], *([Times(10.0, 15.0), Times(us, 20.0)] for us in (8.0, 2.0))])
+    monkeypatch.setattr(timing, "race", lambda *_: next(times))
+    model = nn.Sequential(*(nn.Conv1d(4, 4, 3) for _ in range(3))).eval()
+    assert [each.reason for each in accelerate(model, torch.zeros(1, 4, 9)).layers] == ["", "slower in eager mode", ""]
 
 
 def test_the_report_names_every_convolution(bench):
@@ -282,7 +290,7 @@ def test_the_report_names_every_convolution(bench):
     [
         (Times(11.0, 12.0), torch.contiguous_format, False, "try retune=True or a channels-last model"),
         (Times(11.0, 12.0), torch.channels_last, True, ""),
-        (Times(4.0, 30.0), torch.channels_last, False, "a call takes the host 30 us, and PyTorch's 20"),
+        (Times(4.0, 30.0), torch.channels_last, False, "the host sets its pace"),
     ],
 )
 def test_the_report_says_what_would_help(bench, ours, layout, retune, advice):
@@ -361,7 +369,7 @@ def test_progress_shows_only_on_a_terminal(bench, monkeypatch, terminal):
 
 def test_a_wrong_or_missing_kernel_is_never_switched_to(bench, monkeypatch):
     case = tiny()
-    monkeypatch.setattr("convbench.torch.eager.route.run", lambda call, x, w, bias, y: y.fill_(float("nan")))
+    monkeypatch.setattr("convbench.library.call.Call.run", lambda call, given, _: given[-1].fill_(float("nan")))
     assert {layer.reason for layer in accelerate(case.model, case.x).layers} == {"its output differs from PyTorch's"}
     monkeypatch.setattr(tuning, "rank", lambda rows: SimpleNamespace(table=Table({})))
     report = accelerate(case.model, case.x, retune=True)

@@ -50,6 +50,10 @@ class TestOnTheGpu(OnAnyDevice):
         assert [min(*layer.pytorch, *layer.convbench) > 0 for layer in report.layers] == [True, True], str(report)
         assert [bool(routes_of(tuned.model[i])) for i in (0, 3)] == [each.switched for each in report.layers]
 
+    def test_gradients_are_timed_both_ways_in_training(self, tuned):
+        report = accelerate(tuned.model.train(), tuned.x)
+        assert [min(*each.pytorch, *each.convbench) > 0 for each in report.gradients] == [True] * 3, str(report)
+
     def test_a_graph_replays_on_new_values(self, tuned, ran):
         graph = torch.cuda.CUDAGraph()
         with torch.no_grad():

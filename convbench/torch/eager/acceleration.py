@@ -20,7 +20,8 @@ from convbench.torch.eager.route import OPTION_KEYS, Route, Tuning
 from convbench.torch.eager.sizes import case_of
 from convbench.torch.eager.switch import customisation, routes_of, set_routes
 from convbench.torch.eager.tensors import ARRAYS
-from convbench.torch.eager.trial import BACKEND, trial
+from convbench.torch.eager.trial import trial
+from convbench.torch.eager.verdicts import BACKEND, in_eager_mode, least_share
 from convbench.torch.recording import Convolution, LayerCall, module_of, record
 from convbench.torch.report import Layer, Report
 from convbench.torch.settings import LAYERS
@@ -90,35 +91,40 @@ def _route(problem: Problem, call: LayerCall) -> Route:
     return Route(call.signature, call.output.shape, call.output.strides, call.output.dtype, options, tuning, wins={})
 
 
+def _distinct_calls(uses: Iterable[Use]) -> dict[Hashable, tuple[Problem, LayerCall]]:
+    """Those to time, by signature and direction. Layers that are alike share one, which counts all their calls."""
+    calls: dict[Hashable, tuple[Problem, LayerCall]] = {}
+    for problem, call, obstacle in uses:
+        if call and not obstacle:
+            key = call.signature, problem.direction
+            if earlier := calls.get(key):
+                calls[key] = replace(earlier[0], count=earlier[0].count + problem.count), earlier[1]
+            else:
+                calls[key] = problem, call
+    return calls
+
+
 def _trials(
-    calls: dict[Hashable, tuple[Problem, LayerCall]], retune: bool, progress: Progress | None
-) -> dict[Hashable, tuple[Layer, Tuning | None]]:
-    """The verdict on each, with its table entry. Their binaries are built side by side first."""
+    calls: dict[Hashable, tuple[Problem, LayerCall]], training: bool, retune: bool, progress: Progress | None
+) -> tuple[dict[Hashable, Layer], dict[Task, Tuning]]:
+    """The verdict on each, and the table entries that were used. The binaries are built side by side first."""
     tasks = list(dict.fromkeys((problem, call.output.device) for problem, call in calls.values()))
-    verdicts: dict[Hashable, tuple[Layer, Tuning | None]] = {}
+    verdicts, unsettled = {}, set() if retune else set(tasks)
     with _reporting(progress, len(tasks)) as settle, ThreadPoolExecutor() as pool:
         entries = _table_entries(tasks, retune, settle)
         choices = dict(zip(tasks, pool.map(lambda task: choice_for(case_of(*task), varies=False), tasks), strict=True))
         for key, (problem, call) in calls.items():
             task = problem, call.output.device
             if retune and task not in entries:
-                verdicts[key] = Layer(problem, reason="no candidate passed the sweep"), None
+                verdicts[key] = Layer(problem, reason="no candidate passed the sweep")
             elif choices[task] is None:
-                verdicts[key] = Layer(problem, reason="it is too large for any kernel's grid"), None
+                verdicts[key] = Layer(problem, reason="no kernel can run it")
             else:
-                verdicts[key] = trial(problem, call, _route(problem, call), task in entries), entries.get(task)
-            if not retune and task in tasks:
-                tasks.remove(task)
+                verdicts[key] = trial(problem, call, _route(problem, call), task in entries, training)
+            if task in unsettled:
+                unsettled.remove(task)
                 settle(problem, task in entries)
-    return verdicts
-
-
-def _note_win(route: Route, verdict: Layer, entry: Tuning | None) -> None:
-    theirs, ours = verdict.pytorch, verdict.convbench
-    if verdict.switched and theirs and ours:
-        route.wins[verdict.problem.direction] = ours.host_us if ours.host_us > theirs.host_us else 0.0
-        if entry:
-            route.tuning = route.tuning.joined(entry)
+    return in_eager_mode(verdicts), entries
 
 
 def accelerate(model: Any, example: Any, *, retune: bool = False, progress: Progress | None = None) -> Report:
@@ -128,22 +134,21 @@ def accelerate(model: Any, example: Any, *, retune: bool = False, progress: Prog
     cuDNN flags that the model runs with. In training mode, with gradients on, the gradients are timed too.
     `retune` sweeps each problem first. `progress` gets each problem, and whether a table had it.
     """
-    found = record(model, example, training=module_of(model).training and torch.is_grad_enabled())
+    training = module_of(model).training and torch.is_grad_enabled()
+    found = record(model, example, training)
     uses = _uses(each for each in found if isinstance(each, Convolution))
-    calls: dict[Hashable, tuple[Problem, LayerCall]] = {}
-    for problem, call, obstacle in uses:
-        if call and not obstacle:
-            calls.setdefault((call.signature, problem.direction), (problem, call))
-    verdicts = _trials(calls, retune, progress)
+    verdicts, entries = _trials(_distinct_calls(uses), training, retune, progress)
 
     layers, routes = [], dict[LayerCall, Route]()
     for problem, call, obstacle in uses:
         if obstacle or not call:
             layers.append(Layer(problem, reason=obstacle, advice=f"{BACKEND} takes it"))
             continue
-        verdict, entry = verdicts[call.signature, problem.direction]
-        layers.append(replace(verdict, problem=problem))
-        _note_win(routes.setdefault(call, _route(problem, call)), verdict, entry)
+        layers.append(layer := replace(verdicts[call.signature, problem.direction], problem=problem))
+        route = routes.setdefault(call, _route(problem, call))
+        if layer.switched:
+            route.wins[problem.direction] = least_share(layer)
+            route.tuning = route.tuning.joined(entries.get((problem, call.output.device)))
     for call, route in routes.items():  # only now, so that an error leaves the model as it was
         set_routes(call.layer, [*(each for each in routes_of(call.layer) if each.signature != call.signature), route])
     return Report(

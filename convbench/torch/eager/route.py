@@ -16,7 +16,7 @@ from convbench.library.table import Table, table_of_document, table_text
 from convbench.plan.case import Case
 from convbench.plan.launch import Plan
 from convbench.problem import Axes
-from convbench.torch.eager.tensors import ARRAYS, blank, run
+from convbench.torch.eager.tensors import ARRAYS, blank
 from convbench.torch.settings import Signature, TensorSpec, uses_tf32
 
 ATTRIBUTE_KEYS = ("stride", "padding", "dilation", "groups", "padding_mode", "output_padding")  # the last if transposed
@@ -29,8 +29,8 @@ class Tuning(NamedTuple):
     gpu: str
     table: Table
 
-    def joined(self, other: "Tuning") -> "Tuning":
-        own, others = self.table.devices, other.table.devices
+    def joined(self, other: "Tuning | None") -> "Tuning":
+        own, others = self.table.devices, other.table.devices if other else {}
         return Tuning(self.gpu, Table({name: [*own.get(name, ()), *others.get(name, ())] for name in {*own, *others}}))
 
 
@@ -50,8 +50,7 @@ class Route:
     dtype: Any  # of the result
     options: Options  # those of OPTION_KEYS
     tuning: Tuning
-    # The directions that convbench computes. Each has the GPU time that it needs to gain in eager mode too, which is
-    # 0 if its call takes the host no longer than PyTorch's.
+    # The directions that convbench computes. Each has the least share of this size at which it should still win.
     wins: dict[str, float]
     varies: bool = False  # it was not timed, but follows from a route for another size
     casts: bool = field(init=False)
@@ -78,7 +77,9 @@ class Route:
         y = blank(x, self.y_shape, self.y_strides)
         if self._call is None:
             self._call = self._new_call(x, ARRAYS.read(*named_arrays(x, w, bias, y))[1])
-        return run(self._call, x, w, bias, y)
+        if bias is None:
+            return self._call.run((x, w, y), [x.data_ptr(), w.data_ptr(), y.data_ptr()])
+        return self._call.run((x, w, bias, y), [x.data_ptr(), w.data_ptr(), bias.data_ptr(), y.data_ptr()])
 
     def gradient(self, direction: str, dy: Any, x: Any, w: Any) -> Any:
         """It lies in memory as the tensor does whose gradient it is."""

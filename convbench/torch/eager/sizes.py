@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
+from math import log, prod
 
 from convbench.cuda.driver import describe
 from convbench.library.arrays.base import dtype_named
@@ -51,33 +51,27 @@ def _problem(route: Route, x: TensorSpec) -> Problem:
     )
 
 
-def _should_win(case: Case, least_us: float) -> bool:
-    candidate, _ = prospect(case, varies=True)
-    return candidate is not None and candidate.estimate_us(case) >= least_us
-
-
 def route_for_new_size(routes: Sequence[Route], called: Signature) -> Route | None:
     """It follows the timed route that is nearest in size: what lost there stays with PyTorch."""
     x = TensorSpec(*called[0])
 
-    def distance(route: Route) -> float:
-        fewer, more = sorted((prod(x.shape), prod(TensorSpec(*route.signature[0]).shape)))
-        return more / max(1, fewer)
+    def share(route: Route) -> float:
+        return prod(x.shape) / prod(TensorSpec(*route.signature[0]).shape)
 
-    nearest = min(
-        (each for each in routes if _differs_only_in_size(each.signature, called)), key=distance, default=None
-    )
+    alike = [each for each in routes if _differs_only_in_size(each.signature, called) and share(each)]
+    nearest = min(alike, key=lambda each: abs(log(share(each))), default=None)
     if nearest is None or not (y_layouts := _layouts(nearest.y_shape, nearest.y_strides)):
         return None
     try:
         problem = _problem(nearest, x)
-    except ProblemError:  # PyTorch says what is wrong, or takes an empty batch
+    except ProblemError:  # PyTorch says what is wrong
         return None
     y_shape = problem.batch, problem.out_channels, *problem.out_size
     y = TensorSpec(y_shape, strides_by_layout(y_shape)[y_layouts[0]], nearest.dtype, x.device)
     problem = replace(problem, layout=layout_of(problem.rank, x, y))
-    directed = {
-        each: replace(problem, direction=each, bias=problem.bias and each == "forward") for each in nearest.wins
-    }
-    wins = {each: us for each, us in nearest.wins.items() if _should_win(case_of(directed[each], x.device), us)}
+    wins = {}
+    for direction, least_share in nearest.wins.items():
+        directed = replace(problem, direction=direction, bias=problem.bias and direction == "forward")
+        if share(nearest) >= least_share and prospect(case_of(directed, x.device), varies=True)[0]:
+            wins[direction] = least_share
     return Route(called, y.shape, y.strides, nearest.dtype, nearest.options, nearest.tuning, wins, varies=True)

@@ -9,10 +9,10 @@ from convbench.library.arguments import named_arrays
 from convbench.library.arrays.base import Array, Signature
 from convbench.library.arrays.torch import TorchArrays
 from convbench.library.arrays.torch_private import current_ordinal, empty_strided_cuda
-from convbench.library.call import CALLS_KEPT, Call
+from convbench.library.call import CALLS_KEPT
 from convbench.library.conv import prepared_call
 from convbench.library.views import View
-from convbench.plan.sizes import dense_strides
+from convbench.plan.sizes import ceil_div, dense_strides
 from convbench.problem import Axes
 
 
@@ -56,6 +56,10 @@ class ChannelsFirstArrays(TorchArrays):
 
     temporary = empty
 
+    def workspace(self, like: Array, size_bytes: int) -> tuple[int, object]:
+        owner = blank(like, (ceil_div(size_bytes, like.itemsize),), (1,))
+        return owner.data_ptr(), owner
+
 
 ARRAYS = ChannelsFirstArrays()
 
@@ -66,9 +70,3 @@ def convolve(x: Any, w: Any, bias: Any, y: Any, options: tuple[Any, ...]) -> Any
     with torch.no_grad():
         addresses, signatures = ARRAYS.read(names, given)
     return prepared_call(ARRAYS, signatures, options).run(given, addresses)
-
-
-def run(call: Call, x: Any, w: Any, bias: Any, y: Any) -> Any:
-    """On tensors that lie as those did that the call was made for."""
-    given = (x, w, y) if bias is None else (x, w, bias, y)
-    return call.run(given, [*map(ARRAYS.address, given)])

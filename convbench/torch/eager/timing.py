@@ -1,12 +1,13 @@
 """Timing layers inside PyTorch, under the conditions that they meet in a model."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from statistics import median
 from time import perf_counter
 from typing import Any
 
 import torch
+from torch import nn
 
 from convbench.cuda.driver import describe
 from convbench.torch.report import Times
@@ -14,7 +15,7 @@ from convbench.torch.report import Times
 Forward = Callable[[Any, Any, Any], Any]  # of input, weight and bias
 
 GRAPH_CALLS, GRAPH_ROUNDS = 8, 9
-HOST_CALLS, HOST_ROUNDS = 16, 5
+HOST_CALLS, HOST_ROUNDS = 5, 6
 
 
 def _device_us(forwards: Sequence[Forward], x: Any, w: Any, bias: Any) -> list[float]:
@@ -62,28 +63,34 @@ def replay_us(graphs: Sequence[Any], rounds: int, before: Callable[[], object] =
     return [median(times_us[i :: len(graphs)]) for i in range(len(graphs))]
 
 
-def host_rounds_us(
-    works: Iterable[Callable[[], object]], calls: int, rounds: int, wait: bool = False
-) -> list[list[float]]:
-    """For each work, the host's time a call in each round. They take turns, since a host's speed drifts.
+@cache
+def _other_layers(device: Any) -> Callable[[], object]:
+    """A small model on its input. Its weights are not drawn, as that would move the random generator."""
+    with torch.inference_mode(False), torch.device("meta"):
+        layers = nn.Sequential(nn.BatchNorm2d(8), nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 8, 1))
+        x = torch.zeros(1, 8, 4, 4, dtype=torch.float16, device=device)
+        return partial(layers.half().to_empty(device=device).eval(), x)
 
-    With `wait` that includes the wait for the GPU. Without, the calls must be too few to fill the launch queue.
-    """
-    times_us: dict[Callable[[], object], list[float]] = {work: [] for work in works}
-    for work in [*times_us] * rounds:
-        torch.cuda.synchronize()
-        start = perf_counter()
-        for _ in range(calls):
-            work()
-        if wait:
+
+def _host_us(works: Sequence[Callable[[], object]], device: Any) -> list[float]:
+    """Other layers run between the calls, as in a model. In a tight loop Python would seem quicker than it is there."""
+    times_us: list[list[float]] = [[] for _ in works]
+    for _ in range(HOST_ROUNDS):
+        for work, own_us in zip(works, times_us, strict=True):
             torch.cuda.synchronize()
-        times_us[work].append(1e6 * (perf_counter() - start) / calls)
-    return list(times_us.values())
+            for _ in range(HOST_CALLS):
+                _other_layers(device)()
+                start = perf_counter()
+                work()
+                own_us.append(1e6 * (perf_counter() - start))
+    return list(map(median, times_us))
 
 
-def race(forwards: Sequence[Forward], x: Any, w: Any, bias: Any) -> list[Times]:
-    """The tensors must each have a storage of their own. The input's signs change."""
-    with torch.cuda.device(x.device):
-        works = [partial(forward, x, w, bias) for forward in forwards]
-        hosts_us = map(min, host_rounds_us(works, HOST_CALLS, HOST_ROUNDS))
-        return list(map(Times, _device_us(forwards, x, w, bias), hosts_us))
+def race(forwards: Sequence[Forward], tensors: Sequence[Any], calls: Sequence[Callable[[], object]]) -> list[Times]:
+    """The GPU time of each function, and the host time of each call.
+
+    The three tensors must each have a storage of their own. The first one's signs change.
+    """
+    with torch.cuda.device(tensors[0].device):
+        hosts_us = _host_us(calls, tensors[0].device)
+        return list(map(Times, _device_us(forwards, *tensors), hosts_us))

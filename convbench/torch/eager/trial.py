@@ -1,8 +1,9 @@
 """Checking and timing one direction of a layer both ways, on random tensors that lie as the real ones did."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,14 +13,13 @@ from convbench.torch.eager import timing
 from convbench.torch.eager.passes import pytorchs_gradients
 from convbench.torch.eager.route import Route
 from convbench.torch.eager.switch import Switch, padded_and_cast
+from convbench.torch.eager.verdicts import on_the_gpu
 from convbench.torch.recording import LayerCall
-from convbench.torch.report import Layer, Times
+from convbench.torch.report import Layer
 from convbench.torch.settings import TensorSpec, pytorchs_forward
 
-MIN_SPEEDUP = 1.03  # a smaller gain is within the noise of the timing
 # Of the largest output. Both sides round, PyTorch twice where it adds a bias, and cuDNN may use Winograd or FFT.
 TOLERANCE = {"f16": 4e-3, "bf16": 3e-2, "tf32": 4e-3, "f32": 1e-3}
-BACKEND = 'torch.compile(backend="convbench")'
 
 
 def _random(generator: Any, geometry: TensorSpec | None, scale: float) -> Any:
@@ -30,42 +30,41 @@ def _random(generator: Any, geometry: TensorSpec | None, scale: float) -> Any:
     return tensor
 
 
-def _contest(problem: Problem, call: LayerCall, route: Route) -> tuple[list[timing.Forward], list[Any]]:
-    """PyTorch's function and convbench's, and the three tensors that they take. Their sums are of the order of 1."""
+class Contest(NamedTuple):
+    """Each list has PyTorch's side, and then convbench's."""
+
+    functions: list[timing.Forward]  # which give the result
+    tensors: list[Any]  # the three that those take. Their sums are of the order of 1
+    calls: list[Callable[[], object]]  # as the host makes them in the model, through autograd if that is on
+
+
+def _contest(problem: Problem, call: LayerCall, route: Route, training: bool) -> Contest:
     layer, scale = call.layer, problem.depth**-0.5
     random = partial(_random, torch.Generator(call.output.device).manual_seed(0))
     x, w, bias = map(random, call.inputs, (scale if problem.direction == "wgrad" else 1, scale, 1))
+    forwards: list[timing.Forward] = [partial(pytorchs_forward, layer), Switch(layer, [route])]
+    of_x = problem.direction == "dgrad"
+    leaves = x.detach().requires_grad_(of_x), w.detach().requires_grad_(training and not of_x)
+    steps = [partial(torch.enable_grad()(each) if training else each, *leaves, bias) for each in forwards]
     if problem.direction == "forward":
-        return [partial(pytorchs_forward, layer), Switch(layer, [route])], [x, w, bias]
+        return Contest(forwards, [x, w, bias], [*steps])
 
-    x, w, _ = padded_and_cast(layer, route, x, w, None)
-    index = GRADIENTS.index(problem.direction)
-    wanted = [each == index for each in range(3)]
-    return [
+    index, dy = GRADIENTS.index(problem.direction), random(call.output, 1)
+    wanted, (x, w, _) = [each == index for each in range(3)], padded_and_cast(layer, route, x, w, None)
+    gradients: list[timing.Forward] = [
         lambda dy, w, _: pytorchs_gradients(dy, x, w, route.options, wanted)[index],
         lambda dy, w, _: route.gradient(problem.direction, dy, x, w),
-    ], [random(call.output, 1), w, None]
+    ]
+    calls = [partial(torch.autograd.grad, step(), leaves[index], dy, retain_graph=True) for step in steps]
+    return Contest(gradients, [dy, w, None], [*calls])
 
 
-def _verdict(problem: Problem, theirs: Times, ours: Times, was_swept: bool) -> Layer:
-    if MIN_SPEEDUP * ours.device_us >= theirs.device_us:
-        helps = [] if was_swept else ["retune=True"]
-        if problem.layout == "channels_first":
-            helps.append(f"channels last, as under {BACKEND}" if problem.rank == 1 else "a channels-last model")
-        return Layer(problem, theirs, ours, "no faster on the GPU", f"try {' or '.join(helps)}" if helps else "")
-    if ours.eager_us > theirs.eager_us:
-        hosts = f"a call takes the host {ours.host_us:.0f} us, and PyTorch's {theirs.host_us:.0f}"
-        advice = f'{hosts}: try a larger batch, or {BACKEND} with mode="reduce-overhead"'
-        return Layer(problem, theirs, ours, "slower in eager mode", advice)
-    return Layer(problem, theirs, ours)
-
-
-def trial(problem: Problem, call: LayerCall, route: Route, was_swept: bool) -> Layer:
+def trial(problem: Problem, call: LayerCall, route: Route, was_swept: bool, training: bool) -> Layer:
     route = replace(route, wins={problem.direction: 0.0})
-    casts = bool(call.autocast) and problem.direction == "forward"  # a backward pass runs outside autocast
     # A forward pass usually has an autocast region to itself, and so casts each weight anew.
-    with torch.no_grad(), torch.autocast(call.output.device.type, call.autocast, enabled=casts, cache_enabled=False):
-        functions, tensors = _contest(problem, call, route)
+    autocast = torch.autocast(call.output.device.type, call.autocast, enabled=bool(call.autocast), cache_enabled=False)
+    with torch.no_grad(), autocast:
+        functions, tensors, calls = _contest(problem, call, route, training)
         expected, actual = (function(*tensors) for function in functions)
         if problem.direction == "forward" and not route.used:
             advice = "call accelerate on that part of the model, under those settings"
@@ -73,5 +72,5 @@ def trial(problem: Problem, call: LayerCall, route: Route, was_swept: bool) -> L
         if not actual.sub_(expected).abs_().max() <= TOLERANCE[problem.dtype] * expected.abs_().max():
             return Layer(problem, reason="its output differs from PyTorch's")
         del expected, actual
-        theirs, ours = timing.race(functions, *tensors)
-    return _verdict(problem, theirs, ours, was_swept)
+        theirs, ours = timing.race(functions, tensors, calls)
+    return on_the_gpu(problem, theirs, ours, was_swept)
