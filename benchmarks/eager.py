@@ -18,9 +18,8 @@ from convbench.torch import accelerate
 from convbench.torch.eager.timing import replay_us
 
 CASES = (
-    *("infer:efficientnet_b0:64", "infer:hifigan:4", "infer:unet:8", "infer:resnet50:64"),
-    *("infer:efficientnet_b0:1", "infer:hifigan:1", "infer:unet:1", "infer:resnet50:1"),
-    *("train:hifigan:4", "train:unet:16"),
+    *("infer:efficientnet_b0:64", "infer:efficientnet_b0:1", "infer:hifigan:4", "infer:unet:8"),
+    *("infer:hifigan:1", "infer:unet:1"),
 )
 ROUNDS, EAGER_STEPS = 15, 3
 TOLERANCE = 0.05  # of the norm

@@ -19,6 +19,8 @@ ROOT = Path(__file__).parent.parent
 
 def row_of(problem: Problem) -> str:
     """Only the plain forward layers are divided by their kind."""
+    if problem.layout == "channels_first":
+        return "channels first"
     if problem.direction != "forward":
         return problem.direction if problem.element_bytes == 2 else f"{problem.dtype} gradients"
     return "transposed" if problem.transposed else "fused" if problem.has_epilogue else kind_of(problem)

@@ -246,8 +246,8 @@ def test_float32_models_compile_whole_and_heed_the_tf32_flag(bench, ran, autocas
     ("ours", "reason"),
     [
         (Times(9.9, 12.0), "no faster on the GPU"),
-        (Times(4.0, 19.0), "slower in eager mode"),
-        (Times(4.0, 17.0), ""),
+        (Times(4.0, 16.0), "slower in eager mode"),
+        (Times(4.0, 15.0), ""),
     ],
 )
 def test_a_layer_must_win_on_the_gpu_and_not_lose_on_the_host(bench, ours, reason):
@@ -259,7 +259,7 @@ def test_a_layer_must_win_on_the_gpu_and_not_lose_on_the_host(bench, ours, reaso
 
 
 def test_half_of_the_gains_in_eager_mode_pay_for_the_layers_that_save_most_gpu_time(bench, monkeypatch):
-    times = iter([[Times(60.0, 20.0), Times(40.0, 20.0)], *([Times(10.0, 15.0), Times(us, 20.0)] for us in (8.0, 2.0))])
+    times = iter([[Times(70.0, 20.0), Times(40.0, 20.0)], *([Times(10.0, 15.0), Times(us, 20.0)] for us in (8.0, 2.0))])
     monkeypatch.setattr(timing, "race", lambda *_: next(times))
     model = nn.Sequential(*(nn.Conv1d(4, 4, 3) for _ in range(3))).eval()
     assert [each.reason for each in accelerate(model, torch.zeros(1, 4, 9)).layers] == ["", "slower in eager mode", ""]

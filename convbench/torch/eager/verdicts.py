@@ -10,7 +10,7 @@ from convbench.problem import Problem
 from convbench.torch.report import Layer, Times
 
 MIN_SPEEDUP = 1.03  # a smaller gain is within the noise of the timing
-HOST_WEIGHT = 1.15  # of our call's time, as its Python also leaves the CPU's caches colder for the layers after it
+HOST_WEIGHT = 1.3  # of our call's time, as its Python also leaves the CPU's caches colder for the layers after it
 SPENT_SHARE = 0.5  # of what the other layers gain in eager mode
 SIMILAR_SHARE = 0.75  # a layer that only the others' gains paid for serves sizes from this share of its own on
 BACKEND = 'torch.compile(backend="convbench")'
