@@ -5,6 +5,7 @@ The fixture `device` says where. Each model is held against its own eager run.
 
 import copy
 from functools import partial
+from itertools import pairwise
 
 import pytest
 
@@ -199,6 +200,28 @@ class OnAnyDevice:
         agree(compiled(x), model(x))
         agree(list(compiled.state_dict().values()), list(model.state_dict().values()), CLOSE[torch.float16])
         assert fused() == [expected]
+
+    @pytest.mark.parametrize("norm_dtype", [torch.float16, torch.float32])
+    @torch.no_grad()
+    def test_layers_of_one_recipe_share_their_scales_vector(self, ready, launches, norm_dtype):
+        widths, eps = (CHANNELS, 5, 24, 8, 8), (0.5, 0.5, 2.0, 0.5)
+        convs = nn.ModuleList(nn.Conv2d(a, b, 1) for a, b in pairwise(widths))
+        norms = nn.ModuleList(nn.BatchNorm2d(width, each) for width, each in zip(widths[1:], eps, strict=True))
+
+        def chain(m, x):
+            for layer, norm in zip(m.convs, m.norms, strict=True):
+                x = norm(layer(x))
+            return x
+
+        model, compiled, x = ready(Model(chain, convs=convs, norms=norms))
+        for each in (model, compiled):
+            each.norms.to(norm_dtype)
+        for _ in range(2):
+            agree(compiled(x), model(x))
+            for each in (model, compiled):
+                each.norms[1].running_var.mul_(3)
+        first, second, _, last = (launch.tensors.scale for launch in launches[:4])
+        assert (second - first, last - second) == (4 * 5, 4 * 24)
 
     @torch.no_grad()
     def test_updated_weights_count(self, ready):

@@ -107,3 +107,5 @@ def _register(schema: str, compute: Callable[..., Any], fake: Callable[..., Any]
 _ARGUMENTS = "Tensor[] tensors, str layer, SymInt[] extents"
 OPERATOR = _register(f"compiled({_ARGUMENTS}) -> Tensor", _convolve, _fake)
 INTO_OPERATOR = _register(f"compiled_into({_ARGUMENTS}, Tensor(a!) out) -> ()", _convolve_into, lambda *_: None)
+# PyTorch's own `cat` takes a hundred vectors in one launch. Inductor's would take one for each.
+JOIN_OPERATOR = _register("joined(Tensor[] vectors) -> Tensor", torch.cat, torch.cat)

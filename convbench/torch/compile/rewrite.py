@@ -5,7 +5,9 @@ from typing import Any
 from torch.fx import Node
 
 from convbench.library.arguments import Options
+from convbench.library.arrays.base import CHANNEL_TERMS
 from convbench.torch.compile import layouts, parameters
+from convbench.torch.compile.channel_terms import computed_together
 from convbench.torch.compile.concatenations import write_into_concatenations
 from convbench.torch.compile.convolutions import BACKWARD, Convolution, convolutions_of
 from convbench.torch.compile.decisions import decide
@@ -15,7 +17,7 @@ from convbench.torch.compile.operator import OPERATOR, Layer
 from convbench.torch.compile.report import Decision
 from convbench.torch.settings import heeds_tf32
 
-PARAMETER_ROLES = "w", "bias", "scale"
+PARAMETER_ROLES = "w", *CHANNEL_TERMS
 
 
 def _options(epilogue: Epilogue) -> Options:
@@ -69,18 +71,25 @@ def _ask_for_the_rest(backward: Node) -> None:
     backward.update_arg(len(backward.args) - 1, [index in wanted for index in range(len(backward.args[-1]))])
 
 
+def _shared_launches(readers: dict[Node, tuple[Convolution, dict[str, Node]]], movable: set[Node]) -> dict[Node, Node]:
+    """Stand-ins for the parameters that are computed with other layers'. Each reader comes with its operands."""
+    terms, first_readers = {}, dict[Node, Node]()
+    for reader, (convolution, operands) in readers.items():
+        if reader in movable:
+            terms[reader] = [operands[role] for role in CHANNEL_TERMS if role in operands]
+            for role in PARAMETER_ROLES:
+                if role in operands and role not in convolution.given_roles:
+                    first_readers.setdefault(operands[role], reader)
+    stand_ins = computed_together(terms)
+    return stand_ins | parameters.batched({node: each for node, each in first_readers.items() if node not in stand_ins})
+
+
 def _take(epilogues: dict[Convolution, Epilogue], movable: set[Node]) -> None:
     in_order = sorted(epilogues.items(), key=lambda pair: pair[1].result)
     replaced = [node for convolution, epilogue in in_order for node in (convolution.call, *epilogue.nodes)]
     operands = {convolution: _add_operands(convolution, epilogue) for convolution, epilogue in in_order}
 
-    first_readers: dict[Node, Node] = {}
-    for convolution, epilogue in in_order:
-        for role, node in operands[convolution].items():
-            if role in PARAMETER_ROLES and role not in convolution.given_roles and epilogue.result in movable:
-                first_readers.setdefault(node, epilogue.result)
-    stand_ins = parameters.batched(first_readers)
-
+    stand_ins = _shared_launches({epilogue.result: (each, operands[each]) for each, epilogue in in_order}, movable)
     for convolution, epilogue in in_order:
         prepared = {
             role: stand_ins.get(node, node) if role in PARAMETER_ROLES else node
@@ -89,7 +98,7 @@ def _take(epilogues: dict[Convolution, Epilogue], movable: set[Node]) -> None:
         _replace(convolution, epilogue, prepared)
     for backward in {each.call for each in epilogues if each.call.target is BACKWARD}:
         _ask_for_the_rest(backward)
-    erase_unused(replaced)
+    erase_unused([*replaced, *stand_ins])
 
 
 def rewrite(graph: Any, sweeps: bool = False) -> list[Decision]:
