@@ -27,7 +27,7 @@ from convbench.cuda.driver import describe
 from convbench.cuda.launcher import Launcher
 from convbench.formats.results import read_results
 from convbench.formats.sweep_file import read_sweeps
-from convbench.library.selector import Basis, choices
+from convbench.library.selector import Basis, launched
 from convbench.library.table import Table
 from convbench.plan.case import Case
 
@@ -39,8 +39,7 @@ def builds(case: Case, candidate: Candidate) -> bool:
 
 
 def choice(case: Case, table: Table | None) -> Candidate:
-    """What the library would launch."""
-    selection = next(selection for selection, _ in choices(case, table) if builds(case, selection.candidate))
+    selection = launched(case, table)
     assert selection.source != Basis.EXACT, case.problem
     return selection.candidate
 

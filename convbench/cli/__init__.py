@@ -8,7 +8,7 @@ import click
 from convbench.cli.streams import guarded_streams
 from convbench.errors import ConvbenchError
 
-COMMANDS = ("sweep", "plan", "tune", "select", "compare", "report", "import", "run", "doctor")
+COMMANDS = ("sweep", "plan", "tune", "select", "export", "compare", "report", "import", "run", "doctor")
 ONLY_PRINTING = ("plan", "select")  # they leave no file and no verdict, so they stop once nobody reads on
 
 

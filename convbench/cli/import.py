@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from convbench.cli.options import only_value
-from convbench.cli.output import OutputFile, check_output
+from convbench.cli.output import OutputFile, check_output, check_replaceable
 from convbench.errors import InputError
 from convbench.formats.text import SUFFIXES, write_text
 from convbench.problem import ELEMENT_BYTES, MAX_EXTENT, Axes, ProblemError
@@ -99,19 +99,12 @@ def command(
     text = sweep_yaml(imported.problems)
     if not output:
         click.echo(text, nl=False)
-    elif force or not _holds_other_content(output, text):
-        write_text(output, text)
     else:
-        raise InputError(f"{output}: exists, and holds something else; choose another name, or give --force")
+        if not force:
+            check_replaceable(output, text)
+        write_text(output, text)
     total = sum(problem.count for problem in imported.problems)
     note(f"imported {total} ({len(imported.problems)} distinct), skipped {len(imported.skipped)}")
-
-
-def _holds_other_content(path: Path, text: str) -> bool:
-    try:
-        return path.is_file() and path.read_bytes() not in (b"", text.encode())
-    except OSError:  # what cannot be read is not known to be spare
-        return True
 
 
 def _read(source: Path, batch: int | None, shapes: dict[str, Axes], layout: str | None, bare: bool) -> "Imported":

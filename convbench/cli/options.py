@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,9 @@ from convbench.device import KNOWN_DEVICES, Device, named_device
 from convbench.errors import InputError
 from convbench.problem import Problem
 from convbench.problem_values import WORDS
+
+if TYPE_CHECKING:
+    from convbench.library.table import Table
 
 
 def only_value(_context: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> Any:
@@ -47,6 +50,13 @@ algorithms = click.option(
     multiple=True,
     callback=lambda _context, _option, chosen: tuple(name for name in ALGORITHMS if name in chosen or not chosen),
     help="Only this algorithm. Repeatable.",
+)
+table_path = click.option(
+    "--table",
+    "table_path",
+    metavar="JSON",
+    type=click.Path(path_type=Path),
+    help="Use this table alone. Default: CONVBENCH_TABLE, then the shipped one.",
 )
 device_name = click.option(
     "--device",
@@ -87,3 +97,15 @@ def chosen_device(name: str | None) -> Device:
     from convbench.cuda.driver import present_device
 
     return named_device(name) if name else present_device()
+
+
+def chosen_table(path: Path | None, device: Device) -> "Table | None":
+    """None for the default ones."""
+    from convbench.console import note
+    from convbench.library.table import read_table
+    from convbench.library.tables import user_table
+
+    table = read_table(path) if path else None
+    if (own := table or user_table()) and device.name not in own.devices:
+        note(f"the table has no entry for {device.name}; its devices: {', '.join(own.devices) or 'none'}")
+    return table

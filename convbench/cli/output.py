@@ -36,3 +36,16 @@ def check_output(path: Path, kind: str, sources: Iterable[Path]) -> None:
             raise InputError(f"{path}: names a {other}; give the {kind} a name of its own")
     if not os.access(existing, os.W_OK) or existing.is_dir() == (existing == path):
         raise InputError(f"{path}: cannot be written")
+
+
+def _holds_other_content(path: Path, text: str) -> bool:
+    try:
+        return path.is_file() and path.read_bytes() not in (b"", text.encode())
+    except OSError:  # what cannot be read is not known to be spare
+        return True
+
+
+def check_replaceable(path: Path, text: str) -> None:
+    """For a command that has --force, and was not given it."""
+    if _holds_other_content(path, text):
+        raise InputError(f"{path}: exists, and holds something else; choose another name, or give --force")

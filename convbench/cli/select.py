@@ -11,13 +11,7 @@ from convbench.problem import FIELDS
 
 @click.command("select")
 @shared.sweep_files
-@click.option(
-    "--table",
-    "table_path",
-    metavar="JSON",
-    type=click.Path(path_type=Path),
-    help="Use this table alone. Default: CONVBENCH_TABLE, then the shipped one.",
-)
+@shared.table_path
 @click.option("--format", "form", type=click.Choice(("text", "csv")), default="text", show_default=True)
 @shared.problem_patterns
 @shared.directions
@@ -32,17 +26,12 @@ def command(
 ) -> None:
     """Say which candidate the library picks for each problem, and why. Needs no GPU."""
     from convbench.analysis.text import counted, named_shape
-    from convbench.console import note
     from convbench.formats.csv_table import csv_text
     from convbench.formats.fields import problem_cells
     from convbench.library.selector import select
-    from convbench.library.table import read_table
-    from convbench.library.tables import user_table
 
-    table = read_table(table_path) if table_path else None
     problems, device = shared.chosen_problems(files, patterns, directions), shared.chosen_device(device_name)
-    if (own := table or user_table()) and device.name not in own.devices:
-        note(f"the table has no entry for {device.name}; its devices: {', '.join(own.devices) or 'none'}")
+    table = shared.chosen_table(table_path, device)
     selections = ((problem, select(problem, device, table)) for problem in problems)
     if form == "csv":
         lines = (

@@ -9,6 +9,7 @@ from os import PathLike
 from typing import NamedTuple
 
 from convbench.algorithms import Candidate, offers, ranked
+from convbench.cuda import compiler
 from convbench.cuda.driver import present_device
 from convbench.device import Device, named_device
 from convbench.errors import InputError
@@ -135,6 +136,14 @@ def choices(case: Case, table: Table | None = None) -> Iterator[tuple[Selection,
         else:
             yield selection, plan
     yield from sorted(last_resorts, key=lambda choice: choice[1].workspace_bytes)
+
+
+def launched(case: Case, table: Table | None = None) -> Selection:
+    """What the library would launch: the first choice that does not spill. This compiles it."""
+    for selection, plan in choices(case, table):
+        if compiler.builds(plan):
+            return selection
+    raise InputError(f"{case.problem.summary} is too large for any kernel's grid")
 
 
 def select(

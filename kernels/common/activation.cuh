@@ -9,32 +9,32 @@ static_assert(ACTIVATION >= IDENTITY && ACTIVATION <= TANH);
 constexpr bool ACTIVATION_IS_CURVED = ACTIVATION >= SILU;
 
 // fmaxf and fminf would drop a NaN.
-inline float at_least(float value, float bound) {
+__device__ inline float at_least(float value, float bound) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
   return value;
 }
-inline float at_most(float value, float bound) {
+__device__ inline float at_most(float value, float bound) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
   return value;
 }
 
 // The hardware's own approximations, good to about the last place.
-inline float power_of_two(float exponent) {
+__device__ inline float power_of_two(float exponent) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
   return exponent;
 }
-inline float reciprocal(float value) {
+__device__ inline float reciprocal(float value) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
 }
 
 // Rounding x log2(e) costs up to 2^-17 of the result, which only an fp32 output would show.
-inline float logistic(float x) {
+__device__ inline float logistic(float x) {
   constexpr float LOG2_E = 1.44269504f;
   return reciprocal(1 + (IS_16_BIT ? power_of_two(-LOG2_E * x) : expf(-x)));
 }
 
-inline float activate(float x, float negative_slope) {
+__device__ inline float activate(float x, float negative_slope) {
   constexpr float SQRT_HALF = 0.70710678f, SQRT_2_OVER_PI = 0.79788456f;
   if constexpr (ACTIVATION == RELU) return at_least(x, 0);
   if constexpr (ACTIVATION == RELU6) return at_most(at_least(x, 0), 6);

@@ -6,7 +6,7 @@
 // Run by the whole block, whose threads form rows of LANES. Calls visit(lane, i, total) once for each lane's i-th sum,
 // added up over the rows. It takes ROWS x LANES x (COUNT | 1) floats of shared memory.
 template <int ROWS, int LANES, int COUNT, class Visit>
-inline void sum_over_rows(const float (&sums)[COUNT], Visit visit) {
+__device__ inline void sum_over_rows(const float (&sums)[COUNT], Visit visit) {
   constexpr int PITCH = COUNT | 1;  // odd, so that a warp's stores meet no bank conflict
   float* all = reinterpret_cast<float*>(shared_memory);
 #pragma unroll

@@ -7,8 +7,8 @@
 // In place, for the first `remaining` of COUNT channels of one pixel. A thread finishes all its runs before it stores
 // any: the residual may be the output, so no load would be moved ahead of a store.
 template <int COUNT>
-inline void finish_channels(float* sums, const Epilogue& epilogue, const ChannelTerms* terms, i64 pixel, int channel,
-                            int remaining) {
+__device__ inline void finish_channels(float* sums, const Epilogue& epilogue, const ChannelTerms* terms, i64 pixel,
+                                       int channel, int remaining) {
   constexpr int WIDTH = least(COUNT, Y_VECTOR);
   const Element* from = epilogue.residual + pixel * epilogue.residual_pitch + channel;
 #pragma unroll

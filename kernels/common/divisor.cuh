@@ -7,13 +7,13 @@ struct Divisor {
   u32 value, multiplier, shift;
 
   // Takes the lowest digit off `number`, which must be under 2^31: returns the remainder and leaves the quotient.
-  int peel(u32& number) const {
+  __device__ int peel(u32& number) const {
     const u32 whole = number;
     number = (__umulhi(whole, multiplier) + whole) >> shift;
     return whole - number * value;
   }
 
-  int peel(u64& number) const {
+  __device__ int peel(u64& number) const {
     const int remainder = number % value;
     number /= value;
     return remainder;

@@ -29,25 +29,25 @@ constexpr int ELEMENT_BYTES = sizeof(Element);
 constexpr int PER_WORD = 4 / ELEMENT_BYTES;
 constexpr int PER_CHUNK = 16 / ELEMENT_BYTES;  // a chunk is 16 bytes: the widest access, and a row of an 8x8 matrix
 
-constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
-constexpr int least(int a, int b) { return a < b ? a : b; }
+__host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+__host__ __device__ constexpr int least(int a, int b) { return a < b ? a : b; }
 
 // An array of floats of any shape, as one row.
 template <class Array>
-inline auto& flat(Array& array) {
+__device__ inline auto& flat(Array& array) {
   return reinterpret_cast<float (&)[sizeof(Array) / sizeof(float)]>(array);
 }
 
 template <class Array>
-inline void clear(Array& array) {
+__device__ inline void clear(Array& array) {
 #pragma unroll
   for (int i = 0; i < sizeof(Array) / sizeof(float); ++i) flat(array)[i] = 0;
 }
 
-inline bool is_finite(float value) { return fabsf(value) < __uint_as_float(0x7f800000); }
+__device__ inline bool is_finite(float value) { return fabsf(value) < __uint_as_float(0x7f800000); }
 
 // Element `index` of a 32-bit word.
-inline float unpack(u32 word, int index) {
+__device__ inline float unpack(u32 word, int index) {
   if constexpr (DTYPE == F16) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<unsigned short>(word >> 16 * index)));
@@ -58,7 +58,7 @@ inline float unpack(u32 word, int index) {
 }
 
 // Two 16-bit elements in a word, rounded to nearest.
-inline u32 pack(float low, float high) {
+__device__ inline u32 pack(float low, float high) {
   u32 word;
   if constexpr (DTYPE == F16) {
     asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
@@ -69,7 +69,7 @@ inline u32 pack(float low, float high) {
 }
 
 // Tensor cores ignore the low 13 bits of a tf32 operand, so without this they would round towards zero.
-inline u32 round_to_tf32(u32 bits) {
+__device__ inline u32 round_to_tf32(u32 bits) {
 #if __CUDA_ARCH__ >= 900  // one instruction, where the other takes three
   asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
 #else
@@ -84,7 +84,7 @@ constexpr float TF32_PARTS_SCALE = 0x1p24f;
 struct Tf32Parts {
   u32 high, low;
 };
-inline Tf32Parts tf32_parts(u32 bits) {
+__device__ inline Tf32Parts tf32_parts(u32 bits) {
   const float value = __fmul_rn(__uint_as_float(bits), TF32_PARTS_SCALE);
   const u32 high = (__float_as_uint(value) + 0x1000) & 0xffffe000;
   return {high, __float_as_uint(value - __uint_as_float(high))};
@@ -96,10 +96,10 @@ struct alignas(4 * ceil_div(COUNT, PER_WORD)) Vector {
   static constexpr int BYTES = COUNT * ELEMENT_BYTES;
   u32 words[ceil_div(BYTES, 4)];
 
-  float operator[](int i) const { return unpack(words[i / PER_WORD], i % PER_WORD); }
+  __device__ float operator[](int i) const { return unpack(words[i / PER_WORD], i % PER_WORD); }
 
   // Rounds to nearest.
-  static Vector of(const float* values) {
+  __device__ static Vector of(const float* values) {
     Vector vector;
 #pragma unroll
     for (int i = 0; i < COUNT; i += PER_WORD) {
@@ -114,7 +114,7 @@ struct alignas(4 * ceil_div(COUNT, PER_WORD)) Vector {
 
   // Zeros where not `wanted`, and then `from` is not read. These are ordinary loads: a read-only one may be moved
   // above the wait for the previous kernel.
-  static Vector load(const Element* from, bool wanted = true) {
+  __device__ static Vector load(const Element* from, bool wanted = true) {
     Vector vector{};
     if constexpr (BYTES == 2) {
       if (wanted) vector.words[0] = *from;
@@ -124,7 +124,7 @@ struct alignas(4 * ceil_div(COUNT, PER_WORD)) Vector {
     return vector;
   }
 
-  void store(Element* to) const {
+  __device__ void store(Element* to) const {
     if constexpr (BYTES == 2) {
       *to = words[0];
     } else {
@@ -133,7 +133,7 @@ struct alignas(4 * ceil_div(COUNT, PER_WORD)) Vector {
   }
 
   // One predicated instruction. Written with `if`, a row of stores becomes a row of branches.
-  void store_global(Element* to, bool wanted) const {
+  __device__ void store_global(Element* to, bool wanted) const {
 #define STORE(TYPE, VALUE, ...)                                                                          \
   asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p st.global." TYPE " [%0], " VALUE ";}" ::"l"(to), \
                "r"(int(wanted)), __VA_ARGS__)
@@ -149,7 +149,8 @@ using Chunk = Vector<PER_CHUNK>;
 
 // Two elements that go to different places. They are still converted as a pair: ptxas joins single conversions
 // itself, and NVRTC 13.0 then moves them ahead of the wait for the products that they read.
-inline void store_apart(const float* values, Element* first, bool first_wanted, Element* second, bool second_wanted) {
+__device__ inline void store_apart(const float* values, Element* first, bool first_wanted, Element* second,
+                                   bool second_wanted) {
   const Vector<2> pair = Vector<2>::of(values);
   Vector<1>{pair.words[0]}.store_global(first, first_wanted);
   Vector<1>{IS_16_BIT ? pair.words[0] >> 16 : pair.words[1 / PER_WORD]}.store_global(second, second_wanted);
@@ -157,7 +158,7 @@ inline void store_apart(const float* values, Element* first, bool first_wanted, 
 
 // A chunk put together from single elements; `element(i)` gives the bits of the i-th.
 template <class Source>
-inline Chunk gather_chunk(Source element) {
+__device__ inline Chunk gather_chunk(Source element) {
   Chunk chunk;
 #pragma unroll
   for (int i = 0; i < 4; ++i) chunk.words[i] = IS_16_BIT ? element(2 * i) | element(2 * i + 1) << 16 : element(i);

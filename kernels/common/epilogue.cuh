@@ -23,13 +23,13 @@ struct ChannelTerms {
   float scale, bias;
 
   // Those that another lane holds. Run by the whole warp.
-  ChannelTerms of_lane(int lane) const {
+  __device__ ChannelTerms of_lane(int lane) const {
     return {SCALE != ABSENT ? __shfl_sync(~0u, scale, lane) : 0, BIAS != ABSENT ? __shfl_sync(~0u, bias, lane) : 0};
   }
 };
 
 template <int STORED>
-inline float load_term(const void* terms, int channel, bool exists) {
+__device__ inline float load_term(const void* terms, int channel, bool exists) {
   if constexpr (STORED == AS_F32) return exists ? static_cast<const float*>(terms)[channel] : 0;
   return Vector<1>::load(static_cast<const Element*>(terms) + channel, STORED != ABSENT && exists)[0];
 }
@@ -43,11 +43,11 @@ struct Epilogue {
   float negative_slope;
 
   // Nothing is read for a channel that does not exist.
-  ChannelTerms terms(int channel, bool exists) const {
+  __device__ ChannelTerms terms(int channel, bool exists) const {
     return {load_term<SCALE>(scale, channel, exists), load_term<BIAS>(bias, channel, exists)};
   }
 
-  float finish(float sum, ChannelTerms terms, float residual) const {
+  __device__ float finish(float sum, ChannelTerms terms, float residual) const {
     if constexpr (SCALE != ABSENT) sum *= terms.scale;
     if constexpr (BIAS != ABSENT) sum += terms.bias;
     if constexpr (RESIDUAL == BEFORE_ACTIVATION) sum += residual;

@@ -20,7 +20,7 @@ struct Place {
 };
 
 // Where the first tap of an output pixel lies. Rows past the end repeat the last, and are never stored.
-inline Place place_of_pixel(const Geometry& g, Offset m) {
+__device__ inline Place place_of_pixel(const Geometry& g, Offset m) {
   m = min(m, Offset(g.pixels - 1));
   Place place{};
 #pragma unroll
@@ -32,7 +32,7 @@ inline Place place_of_pixel(const Geometry& g, Offset m) {
   return place;
 }
 
-inline Place place_of_tap(const Geometry& g, u32 k) {
+__device__ inline Place place_of_tap(const Geometry& g, u32 k) {
   Place place{Offset(g.group_in.peel(k))};
 #pragma unroll
   for (int axis = 2; axis >= FIRST_AXIS; --axis) {
@@ -43,7 +43,7 @@ inline Place place_of_tap(const Geometry& g, u32 k) {
 }
 
 // Whether this tap of this pixel reads the input, and not its padding.
-inline bool is_inside(const Geometry& g, const Place& pixel, const Place& tap) {
+__device__ inline bool is_inside(const Geometry& g, const Place& pixel, const Place& tap) {
   bool inside = true;
   if constexpr (PADDED) {
 #pragma unroll
@@ -60,7 +60,7 @@ struct Source {
 // Copies COUNT vectors into shared memory, GAP elements apart: by cp.async, or by plain loads where a vector is 2
 // bytes.
 template <int VECTOR, int COUNT, int GAP, class Sources>
-inline void copy_vectors(Element* to, Sources source) {
+__device__ inline void copy_vectors(Element* to, Sources source) {
   constexpr int BYTES = Vector<VECTOR>::BYTES;
   if constexpr (BYTES > 2) {
 #pragma unroll
@@ -91,7 +91,7 @@ struct GroupTile {
   int in_channel, out_channel;  // the first of each
   int channels;                 // of the group, from `out_channel` on
 
-  GroupTile(const Geometry& g, const TileOrder& order, int tile_pixels, int tile_channels) {
+  __device__ GroupTile(const Geometry& g, const TileOrder& order, int tile_pixels, int tile_channels) {
     u32 tile = blockIdx.x;
     const int first = order.channel_tiles.peel(tile) * tile_channels;
     const int group = order.groups.peel(tile);

@@ -43,7 +43,7 @@ struct WgradOrder {
 
 // Fills this thread's vector in its rows. `source(row)` says where each comes from.
 template <int VECTOR, int PITCH, class Sources>
-inline void fill(Element (&rows)[STEP_PIXELS][PITCH], Sources source) {
+__device__ inline void fill(Element (&rows)[STEP_PIXELS][PITCH], Sources source) {
   constexpr int ROW_VECTORS = (PITCH - 8) / VECTOR, ROWS_AT_ONCE = THREADS / ROW_VECTORS;
   static_assert(THREADS % ROW_VECTORS == 0 && STEP_PIXELS % ROWS_AT_ONCE == 0);
   const int first = threadIdx.x / ROW_VECTORS;
@@ -55,8 +55,8 @@ inline void fill(Element (&rows)[STEP_PIXELS][PITCH], Sources source) {
 //   multiply(stage, warp_channel, warp_column)  adds one step to the warp's sums
 //   store(warp_channel, warp_column, store_run)  calls store_run(channel, column, sums) for each of a thread's runs
 template <class Multiply, class Store>
-__forceinline__ void sum_pixels(const Element* x, const Element* dy, const Gradient& gradient, const Geometry& g,
-                                const WgradOrder& order, Multiply multiply, Store store) {
+__device__ __forceinline__ void sum_pixels(const Element* x, const Element* dy, const Gradient& gradient,
+                                           const Geometry& g, const WgradOrder& order, Multiply multiply, Store store) {
   Storage& storage = *reinterpret_cast<Storage*>(shared_memory);
   u32 split = blockIdx.x;
   const u32 first_column = order.column_tiles.peel(split) * TILE_COLUMNS;

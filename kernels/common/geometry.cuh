@@ -9,13 +9,13 @@ struct Geometry {
   Divisor out[3], taps[3], group_in;
   int size[3], stride[3], padding[3], dilation[3], batch, groups, group_out, depth;
 
-  bool covers(int axis, int at) const { return u32(at) < u32(size[axis]); }
+  __device__ bool covers(int axis, int at) const { return u32(at) < u32(size[axis]); }
 
-  int filter_taps() const { return taps[0].value * taps[1].value * taps[2].value; }
+  __device__ int filter_taps() const { return taps[0].value * taps[1].value * taps[2].value; }
 
   // In a scatter (see scatter.cuh): whether a tap lands on an output pixel, and then the offset of its input pixel.
   template <int FIRST_AXIS = 0, class Offset, class Pixel>
-  bool find_source(Offset& offset, Pixel pixel, u32 tap) const {
+  __device__ bool find_source(Offset& offset, Pixel pixel, u32 tap) const {
     bool lands = true;
     offset = 0;
 #pragma unroll

@@ -23,7 +23,7 @@ struct Gradient {
 
   // Elements `index` on. `wanted(i)` says whether the run that starts at the i-th exists.
   template <int COUNT, class Wanted>
-  void store(u32 split, i64 index, const float* sums, Wanted wanted) const {
+  __device__ void store(u32 split, i64 index, const float* sums, Wanted wanted) const {
     constexpr int WIDTH = least(COUNT, DW_VECTOR);
     if constexpr (PARTIAL) {
 #pragma unroll
@@ -45,7 +45,7 @@ struct Gradient {
 
   // Two elements that lie `gap` apart.
   template <class Wanted>
-  void store_pair(u32 split, i64 index, i64 gap, const float* sums, Wanted wanted) const {
+  __device__ void store_pair(u32 split, i64 index, i64 gap, const float* sums, Wanted wanted) const {
     if constexpr (PARTIAL) {
       store(split, index, sums[0], wanted(0));
       store(split, index + gap, sums[1], wanted(1));
@@ -54,7 +54,7 @@ struct Gradient {
     }
   }
 
-  void store(u32 split, i64 index, float sum, bool wanted) const {
+  __device__ void store(u32 split, i64 index, float sum, bool wanted) const {
     store<1>(split, index, &sum, [&](int) { return wanted; });
   }
 };

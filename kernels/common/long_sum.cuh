@@ -18,12 +18,12 @@ struct LongSum {
   u32 steps = 0;
 
   // Counts a step. Where it says so, the sums must be carried.
-  bool ends_segment() {
+  __device__ bool ends_segment() {
     if constexpr (SEGMENT_STEPS > 0) return ++steps % SEGMENT_STEPS == 0;
     return false;
   }
 
-  void carry(Sums& sums) {
+  __device__ void carry(Sums& sums) {
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
       float& sum = flat(sums)[i];
@@ -34,7 +34,7 @@ struct LongSum {
   }
 
   // After the last step: makes the sums whole.
-  void collect(Sums& sums) const {
+  __device__ void collect(Sums& sums) const {
     if constexpr (SEGMENT_STEPS > 0) {
 #pragma unroll
       for (int i = 0; i < COUNT; ++i) flat(sums)[i] += totals[i];

@@ -6,12 +6,12 @@
 // A thread's share of a warp's 16 x 8 sums, as [half][side]: a row in the upper and in the lower half, and in each
 // row two columns side by side. wgmma lays out its sums in the same way.
 using Fragment = float[2][2];
-inline int fragment_row(int half) { return 8 * half + lane_index() / 4; }
-inline int fragment_column(int side) { return lane_index() % 4 * 2 + side; }
+__device__ inline int fragment_row(int half) { return 8 * half + lane_index() / 4; }
+__device__ inline int fragment_column(int side) { return lane_index() % 4 * 2 + side; }
 
 // Keeps the compiler from moving what makes or uses the sums across this place.
 template <class Sums>
-inline void pin(Sums& sums) {
+__device__ inline void pin(Sums& sums) {
 #pragma unroll
   for (int i = 0; i < sizeof(Sums) / sizeof(float); ++i) asm volatile("" : "+f"(flat(sums)[i])::"memory");
 }
@@ -20,7 +20,7 @@ inline void pin(Sums& sums) {
 constexpr int K_STEP_BYTES = 32;
 
 // Four matrices of 8 rows by 16 bytes. Lane i names row i % 8 of matrix i / 8.
-inline void load_matrices(u32 (&to)[4], u32 row) {
+__device__ inline void load_matrices(u32 (&to)[4], u32 row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                : "r"(row)
@@ -28,20 +28,20 @@ inline void load_matrices(u32 (&to)[4], u32 row) {
 }
 
 // The same for 16-bit elements, with each matrix transposed.
-inline void load_transposed(u32 (&to)[4], u32 row) {
+__device__ inline void load_transposed(u32 (&to)[4], u32 row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                : "r"(row)
                : "memory");
 }
 
-inline u32 transpose_matrix(u32 pair) {
+__device__ inline u32 transpose_matrix(u32 pair) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
   return pair;
 }
 
 // d[16 x 8] += a[16 x one k-step] b[one k-step x 8]
-inline void mma(Fragment& d, const u32 (&a)[4], u32 b0, u32 b1) {
+__device__ inline void mma(Fragment& d, const u32 (&a)[4], u32 b0, u32 b1) {
 #define MMA(SHAPE)                                                                                 \
   asm("mma.sync.aligned." SHAPE " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(d[0][0]), "+f"(d[0][1]), "+f"(d[1][0]), "+f"(d[1][1])                                 \
@@ -53,7 +53,7 @@ inline void mma(Fragment& d, const u32 (&a)[4], u32 b0, u32 b1) {
 }
 
 // The same over half a k-step, for the 16-bit types.
-inline void mma_half_step(Fragment& d, u32 a0, u32 a1, u32 b) {
+__device__ inline void mma_half_step(Fragment& d, u32 a0, u32 a1, u32 b) {
 #define MMA(TYPES)                                                                                     \
   asm("mma.sync.aligned.m16n8k8.row.col." TYPES " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
       : "+f"(d[0][0]), "+f"(d[0][1]), "+f"(d[1][0]), "+f"(d[1][1])                                     \

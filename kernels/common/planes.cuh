@@ -8,7 +8,7 @@ struct Planes {
   Divisor pixels;                  // of a plane
 
   // `pixel` is numbered through the whole batch.
-  i64 offset(u32 pixel, int channel) const {
+  __device__ i64 offset(u32 pixel, int channel) const {
     const int in_plane = pixels.peel(pixel);
     return pixel * image_pitch + channel * channel_pitch + in_plane;
   }

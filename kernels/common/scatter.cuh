@@ -23,7 +23,7 @@ struct AxisPhase {
 struct Phase {
   AxisPhase axes[3];
 
-  bool has_tap(int deep, int high, int wide) const {
+  __device__ bool has_tap(int deep, int high, int wide) const {
     return !PHASED || (deep < axes[0].taps & high < axes[1].taps & wide < axes[2].taps);
   }
 };
@@ -37,7 +37,7 @@ struct ScatterAxis {
   int whole_padding, surplus;  // the padding is whole_padding x stride - surplus
 
   // Phase t is the one that tap t lands on, as far as those differ. The phases after them have no taps.
-  AxisPhase phase(u32 number) const {
+  __device__ AxisPhase phase(u32 number) const {
     if constexpr (!PHASED) return {0, taps, 0, taps - 1};
     const int tap = tap_step.peel(number);
     u32 strides = tap * dilation + number + surplus;
@@ -54,7 +54,7 @@ struct Phases {
   ScatterAxis axes[3];
   Divisor count;
 
-  Phase phase(u32 number) const {
+  __device__ Phase phase(u32 number) const {
     Phase found;
 #pragma unroll
     for (int axis = 2; axis >= 0; --axis) found.axes[axis] = axes[axis].phase(axes[axis].stride.peel(number));
@@ -62,14 +62,14 @@ struct Phases {
   }
 
   // Where output `at` of a phase lies in the whole output.
-  int output(const Phase& phase, int axis, int at) const {
+  __device__ int output(const Phase& phase, int axis, int at) const {
     return PHASED ? at * axes[axis].stride.value + phase.axes[axis].first_output : at;
   }
 
-  int filter_taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
+  __device__ int filter_taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
 
   // The number in the filter of one of a phase's taps.
-  int filter_tap(const Phase& phase, int deep, int high, int wide) const {
+  __device__ int filter_tap(const Phase& phase, int deep, int high, int wide) const {
     const int own[3] = {deep, high, wide};
     int number = 0;
 #pragma unroll

@@ -10,7 +10,7 @@ static_assert(PER_CHUNK % Y_VECTOR == 0);
 
 // Stores the first `remaining` of COUNT neighbouring channels.
 template <int COUNT>
-inline void store_channels(Element* to, const float* values, int remaining) {
+__device__ inline void store_channels(Element* to, const float* values, int remaining) {
   constexpr int WIDTH = least(COUNT, Y_VECTOR);
   if constexpr (WIDTH == 1 && COUNT > 1) {
 #pragma unroll

@@ -16,13 +16,13 @@ struct Partials {
   int lane_bits;  // a row has 2^lane_bits threads
 };
 
-inline void add(float4& sum, const float4& term) {
+__device__ inline void add(float4& sum, const float4& term) {
   sum = {sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w};
 }
 
 // Calls store(index, totals) in the threads of the first row.
 template <class Store>
-inline void add_up(const Partials& partials, u32 block, Store store) {
+__device__ inline void add_up(const Partials& partials, u32 block, Store store) {
   constexpr int AT_ONCE = 8;  // loads that a thread has in flight
   const int lanes = 1 << partials.lane_bits, rows = THREADS >> partials.lane_bits;
   const int row = threadIdx.x >> partials.lane_bits;

@@ -39,7 +39,7 @@ struct Tile {
   int rows, columns;  // that are left of the matrix
 
   // The shorter side goes fastest, so that blocks which run together cover whole rows.
-  Tile(const Matrices& m, u32 number) : m(m) {
+  __device__ Tile(const Matrices& m, u32 number) : m(m) {
     const bool is_wide = m.rows < m.columns;
     const int inner = (is_wide ? m.tiles_down : m.tiles_across).peel(number);
     const int outer = (is_wide ? m.tiles_across : m.tiles_down).peel(number);
@@ -51,15 +51,17 @@ struct Tile {
     columns = m.columns - column;
   }
 
-  u32 elements() const { return m.tile_rows.value * m.tile_columns.value; }
+  __device__ u32 elements() const { return m.tile_rows.value * m.tile_columns.value; }
 
   // In elements, from the start of shared memory.
-  u32 place(u32 row, u32 column) const { return row * m.tile_columns.value + row / 8 * m.octet_padding + column; }
-  static Element* staged() { return reinterpret_cast<Element*>(shared_memory); }
+  __device__ u32 place(u32 row, u32 column) const {
+    return row * m.tile_columns.value + row / 8 * m.octet_padding + column;
+  }
+  __device__ static Element* staged() { return reinterpret_cast<Element*>(shared_memory); }
 
   // Calls visit(place, source) for the vector at element `number` of the tile, if that exists.
   template <class Visit>
-  void for_vector(u32 number, Visit visit) const {
+  __device__ void for_vector(u32 number, Visit visit) const {
     u32 row = number;
     const int column = m.tile_columns.peel(row);
     if (number < elements() && row < rows && column < columns)
@@ -67,7 +69,7 @@ struct Tile {
   }
 
   template <int VECTOR>
-  void load() const {
+  __device__ void load() const {
     constexpr int BYTES = VECTOR * ELEMENT_BYTES;
     if constexpr (BYTES >= 4) {
 #pragma unroll 1
@@ -92,7 +94,7 @@ struct Tile {
 
   // With WRAPS, a vector may go on into the next column.
   template <int VECTOR, bool WRAPS>
-  void store() const {
+  __device__ void store() const {
 #pragma unroll 2
     for (u32 first = threadIdx.x * VECTOR; first < elements(); first += THREADS * VECTOR) {
       u32 band = first;
@@ -118,19 +120,19 @@ struct Tile {
 
 // These two pick the code for a vector that is known only now. So one binary serves all shapes.
 template <int VECTOR = PER_CHUNK>
-inline void load(const Tile& tile) {
+__device__ inline void load(const Tile& tile) {
   if (tile.m.load_vector == VECTOR) return tile.load<VECTOR>();
   if constexpr (VECTOR > 1) load<VECTOR / 2>(tile);
 }
 
 template <int VECTOR = PER_CHUNK>
-inline void store(const Tile& tile) {
+__device__ inline void store(const Tile& tile) {
   if (tile.m.store_vector == VECTOR)
     return tile.m.tile_rows.value % VECTOR ? tile.store<VECTOR, true>() : tile.store<VECTOR, false>();
   if constexpr (VECTOR > 1) store<VECTOR / 2>(tile);
 }
 
-inline void transpose_tile(const Matrices& matrices, u32 number) {
+__device__ inline void transpose_tile(const Matrices& matrices, u32 number) {
   const Tile tile(matrices, matrices.tiles - 1 - number);
   await_previous_kernel();
   load(tile);

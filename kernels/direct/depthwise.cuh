@@ -46,7 +46,7 @@ struct Cover {
 
 // sums += inputs x the weights of the filter's column `tap`.
 template <class Inputs>
-inline void add_tap(OutputRow& sums, const Inputs& inputs, int tap, const Channels& weights) {
+__device__ inline void add_tap(OutputRow& sums, const Inputs& inputs, int tap, const Channels& weights) {
 #pragma unroll
   for (int v = 0; v < VECTOR; ++v)
 #pragma unroll
@@ -71,7 +71,8 @@ struct ThreadTile {
   u32 out_columns;
   ChannelTerms terms[VECTOR];
 
-  ThreadTile(const Element* all_x, Element* all_y, const Geometry& g, const Cover& cover, const Epilogue& epilogue)
+  __device__ ThreadTile(const Element* all_x, Element* all_y, const Geometry& g, const Cover& cover,
+                        const Epilogue& epilogue)
       : g(g), cover(cover), epilogue(epilogue) {
     u32 n = blockIdx.x;  // loses one digit after the other, until the image is left
     phase = cover.phases.phase(PHASED ? cover.phases.count.peel(n) : 0);
@@ -100,25 +101,25 @@ struct ThreadTile {
     out_columns = existing_columns<COLUMNS>(out_w, COLUMN_GAP, extent(2), active);
   }
 
-  int padding(int axis) const { return PHASED ? phase.axes[axis].padding : g.padding[axis]; }
-  u32 extent(int axis) const { return PHASED ? cover.phases.axes[axis].extent : g.out[axis].value; }
+  __device__ int padding(int axis) const { return PHASED ? phase.axes[axis].padding : g.padding[axis]; }
+  __device__ u32 extent(int axis) const { return PHASED ? cover.phases.axes[axis].extent : g.out[axis].value; }
 
-  bool exists(int plane, int row) const {
+  __device__ bool exists(int plane, int row) const {
     return (RANK < 3 || g.covers(0, in_d + plane * g.dilation[0])) & g.covers(1, in_h + row * g.dilation[1]);
   }
 
-  void load(InputRow& inputs, int plane, int row, bool wanted = true) const {
+  __device__ void load(InputRow& inputs, int plane, int row, bool wanted = true) const {
     const Element* from = x + plane * (g.dilation[0] * g.x_stride[0]) + i64(row) * cover.x_row_pitch;
     load_columns<DILATION_WIDE * i64(X_PITCH)>(inputs, from, wanted & exists(plane, row) ? in_columns : 0);
   }
 
   // Before the first `finish_and_store`.
-  void load_terms() {
+  __device__ void load_terms() {
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v) terms[v] = epilogue.terms(channel + v, active);
   }
 
-  void finish_and_store(const OutputRow& sums, int row, bool wanted = true) const {
+  __device__ void finish_and_store(const OutputRow& sums, int row, bool wanted = true) const {
     Element* to = held(y + i64(row) * cover.y_row_pitch);
     const int row_gap = g.dilation[1] * (PHASED ? cover.phases.axes[1].stride.value : 1);
     const u32 columns = opaque(wanted & out_h + row * row_gap < extent(1) ? out_columns : 0);
@@ -138,7 +139,7 @@ struct ThreadTile {
   }
 
   // Of a scatter: weight number `index` of the block's, as its phase has them.
-  Vector<1> scattered_weight(const Element* w, u32 index, bool wanted) const {
+  __device__ Vector<1> scattered_weight(const Element* w, u32 index, bool wanted) const {
     const u32 tap = index % TAPS, row = tap / TAPS_WIDE, deep = row / TAPS_HIGH, high = row % TAPS_HIGH,
               wide = tap % TAPS_WIDE;
     const i64 filter = i64(block_channel + index / TAPS) * cover.phases.filter_taps();
@@ -147,7 +148,7 @@ struct ThreadTile {
   }
 
   // Run by the whole block.
-  void stage_weights(const Element* w) const {
+  __device__ void stage_weights(const Element* w) const {
     constexpr int COUNT = BLOCK_CHANNELS * TAPS;
     constexpr int AT_ONCE = least(ceil_div(COUNT, THREADS), 16);  // loads that a thread has in flight
     Storage& storage = *reinterpret_cast<Storage*>(shared_memory);
@@ -171,5 +172,7 @@ struct ThreadTile {
     __syncthreads();
   }
 
-  static Channels weights(int tap) { return (*reinterpret_cast<Storage*>(shared_memory))[tap][threadIdx.x % LANES]; }
+  __device__ static Channels weights(int tap) {
+    return (*reinterpret_cast<Storage*>(shared_memory))[tap][threadIdx.x % LANES];
+  }
 };

@@ -38,7 +38,7 @@ using Bands = u32[TAPS_HIGH][QUADS][PAIRS];
 // In a fragment, the halves are two units, and the sides are the two channels of the pair.
 using UnitSums = Fragment[ROWS][PAIRS];
 
-inline void load_bands(Bands& bands, const Element* w, int first_channel, bool exists) {
+__device__ inline void load_bands(Bands& bands, const Element* w, int first_channel, bool exists) {
   // A lane holds one input pixel of a quad, for one output pixel and one channel of the pair.
   const int side = lane_index() / 4 % 2;
   const int first_tap = lane_index() % 4 - lane_index() / 8;
@@ -59,7 +59,7 @@ inline void load_bands(Bands& bands, const Element* w, int first_channel, bool e
 
 // This lane's pixel in a unit's first row, in a box of the tile's order whose rows are PITCH pixels long.
 template <int PITCH>
-inline u32 pixel_of(u32 unit) {
+__device__ inline u32 pixel_of(u32 unit) {
   const u32 line = unit / (WIDTH / 4);
   return (line / IMAGES * ROWS * IMAGES + line % IMAGES) * PITCH + unit % (WIDTH / 4) * 4 + lane_index() % 4;
 }
@@ -69,7 +69,7 @@ inline u32 pixel_of(u32 unit) {
 struct InputStarts {
   const char* of_word[4];
 
-  InputStarts(u32 patch, u32 first_unit, int chunk) {
+  __device__ InputStarts(u32 patch, u32 first_unit, int chunk) {
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
       const int half = word % 2, quad = word / 2;
@@ -82,7 +82,7 @@ struct InputStarts {
 
 // `one` is 1. An operand's words must lie in neighbouring registers. As plain copies, ptxas would move them there again
 // for each product; as results of a multiplication that it cannot see through, they are put there once.
-inline void add_patch(UnitSums& sums, const InputStarts& starts, const Bands& bands, u32 one) {
+__device__ inline void add_patch(UnitSums& sums, const InputStarts& starts, const Bands& bands, u32 one) {
 #pragma unroll
   for (int in_row = 0; in_row < ROWS + TAPS_HIGH - 1; ++in_row)
 #pragma unroll
@@ -113,8 +113,8 @@ inline void add_patch(UnitSums& sums, const InputStarts& starts, const Bands& ba
 }
 
 // Finishes the sums into the staging buffer, where their residual lies.
-inline void stage(const UnitSums& sums, const Epilogue& epilogue, const ChannelTerms (&terms)[PAIRS][2],
-                  const Staging& staging, u32 first_unit, int chunk) {
+__device__ inline void stage(const UnitSums& sums, const Epilogue& epilogue, const ChannelTerms (&terms)[PAIRS][2],
+                             const Staging& staging, u32 first_unit, int chunk) {
 #pragma unroll
   for (int row = 0; row < ROWS; ++row)
 #pragma unroll
@@ -134,8 +134,8 @@ inline void stage(const UnitSums& sums, const Epilogue& epilogue, const ChannelT
     }
 }
 
-inline void consume(const Originals& originals, const Epilogue& epilogue, const Tiles& tiles, const Patches& patches,
-                    int warp) {
+__device__ inline void consume(const Originals& originals, const Epilogue& epilogue, const Tiles& tiles,
+                               const Patches& patches, int warp) {
   const int chunk = warp % CHANNEL_WARPS;  // of a pixel: this warp's 8 channels
   const int channel = tiles.origin(blockIdx.x).channel + PER_CHUNK * chunk;
   const bool has_channels = channel < tiles.out_channels;

@@ -48,7 +48,7 @@ struct Tile {
   int row, column;  // of its first output
   int top, left;    // of the first input that it reads, which may lie in the padding
 
-  Tile(const PlaneTiles& tiles, u32 number) {
+  __device__ Tile(const PlaneTiles& tiles, u32 number) {
     column = tiles.across.peel(number) * COLUMNS;
     row = tiles.down.peel(number) * ROWS;
     plane = number;
@@ -57,7 +57,7 @@ struct Tile {
   }
 
   // Where in x what it reads begins, or else where that ends.
-  i64 bound(const PlaneTiles& tiles, bool end) const {
+  __device__ i64 bound(const PlaneTiles& tiles, bool end) const {
     const i64 plane_start = i64(plane) * tiles.height * tiles.width;
     if constexpr (IS_1D) return plane_start + min(max(left + end * IN_VECTORS * X_VECTOR, 0), tiles.width);
     return plane_start + min(max(top + end * IN_ROWS, 0), tiles.height) * tiles.width;
@@ -65,7 +65,8 @@ struct Tile {
 };
 
 // Starts the copy of what these tiles read. Gives the element of x that the run starts with.
-inline i64 start_copy(const Element* x, const PlaneTiles& tiles, const Tile& first_tile, const Tile& last_tile) {
+__device__ inline i64 start_copy(const Element* x, const PlaneTiles& tiles, const Tile& first_tile,
+                                 const Tile& last_tile) {
   const i64 first = first_tile.bound(tiles, false) & -PER_CHUNK;
   const int length = last_tile.bound(tiles, true) - first;
   const u32 run = shared_address(shared_memory) + tiles.run_offset;
@@ -76,10 +77,10 @@ inline i64 start_copy(const Element* x, const PlaneTiles& tiles, const Tile& fir
   return first;
 }
 
-inline Element* staged_filters() { return reinterpret_cast<Element*>(shared_memory); }
+__device__ inline Element* staged_filters() { return reinterpret_cast<Element*>(shared_memory); }
 
 // A warp on small planes has many filters. If each thread loaded its own, every load would touch several lines.
-inline void stage_filters(const Element* w, const PlaneTiles& tiles, u32 first_plane, u32 last_plane) {
+__device__ inline void stage_filters(const Element* w, const PlaneTiles& tiles, u32 first_plane, u32 last_plane) {
   constexpr int AT_ONCE = 8;
   const u32 count = (last_plane + 1 - first_plane) * TAPS;
 #pragma unroll 1
@@ -99,8 +100,8 @@ inline void stage_filters(const Element* w, const PlaneTiles& tiles, u32 first_p
 }
 
 // Adds input row `in_row` of a tile to the sums that it bears on.
-inline void add_row(float (&sums)[ROWS][COLUMNS], int in_row, const Vector<X_VECTOR> (&inputs)[IN_VECTORS],
-                    const float (&weights)[TAPS_HIGH][TAPS_WIDE]) {
+__device__ inline void add_row(float (&sums)[ROWS][COLUMNS], int in_row, const Vector<X_VECTOR> (&inputs)[IN_VECTORS],
+                               const float (&weights)[TAPS_HIGH][TAPS_WIDE]) {
 #pragma unroll
   for (int high = 0; high < TAPS_HIGH; ++high) {
     const int reached = in_row - high * DILATION_HIGH, row = reached / STRIDE_HIGH;
@@ -116,8 +117,8 @@ inline void add_row(float (&sums)[ROWS][COLUMNS], int in_row, const Vector<X_VEC
 }
 
 // Of the first `remaining` outputs of a row.
-inline void finish_and_store(float (&sums)[COLUMNS], const Epilogue& epilogue, ChannelTerms terms,
-                             const Element* residual, Element* y, int remaining) {
+__device__ inline void finish_and_store(float (&sums)[COLUMNS], const Epilogue& epilogue, ChannelTerms terms,
+                                        const Element* residual, Element* y, int remaining) {
 #pragma unroll
   for (int first = 0; first < COLUMNS; first += Y_VECTOR) {
     const auto added = Vector<Y_VECTOR>::load(residual + first, HAS_RESIDUAL && first < remaining);

@@ -29,13 +29,13 @@ using InColumns = Select<(IN_COLUMNS > 32), u64, u32>::Type;
 
 // These make the compiler hold a mask or an address, which it would otherwise work out again at each access.
 template <class Bits>
-inline Bits opaque(Bits bits) {
+__device__ inline Bits opaque(Bits bits) {
   if constexpr (sizeof(Bits) == 4) asm("" : "+r"(bits));
   if constexpr (sizeof(Bits) == 8) asm("" : "+l"(bits));
   return bits;
 }
 template <class T>
-inline T* held(T* address) {
+__device__ inline T* held(T* address) {
   address = opaque(address);
   __builtin_assume(__isGlobal(address));
   return address;
@@ -43,7 +43,7 @@ inline T* held(T* address) {
 
 // A bit for each of COUNT columns, `gap` apart, that lies in the row.
 template <int COUNT>
-inline auto existing_columns(int first, int gap, u32 extent, bool row_exists) {
+__device__ inline auto existing_columns(int first, int gap, u32 extent, bool row_exists) {
   typename Select<(COUNT > 32), u64, u32>::Type columns = 0;
 #pragma unroll
   for (int j = 0; j < COUNT; ++j) columns |= decltype(columns)(row_exists & u32(first + j * gap) < extent) << j;
@@ -52,7 +52,7 @@ inline auto existing_columns(int first, int gap, u32 extent, bool row_exists) {
 
 // Those that do not exist are zeros.
 template <i64 PITCH, int WIDTH, int COUNT, class Bits>
-inline void load_columns(Vector<WIDTH> (&columns)[COUNT], const Element* first, Bits existing) {
+__device__ inline void load_columns(Vector<WIDTH> (&columns)[COUNT], const Element* first, Bits existing) {
   first = held(first);
   existing = opaque(existing);
 #pragma unroll

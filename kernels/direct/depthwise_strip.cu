@@ -16,7 +16,7 @@ constexpr int STEP_ROWS = TAPS_DEEP * PLANE_ROWS;
 using StepInputs = InputRow[STEP_ROWS];
 using StepValues = float[STEP_ROWS][IN_COLUMNS][IN_VECTOR];
 
-inline void convert(StepValues& values, const StepInputs& inputs) {
+__device__ inline void convert(StepValues& values, const StepInputs& inputs) {
 #pragma unroll
   for (int row = 0; row < STEP_ROWS; ++row)
 #pragma unroll
@@ -26,8 +26,8 @@ inline void convert(StepValues& values, const StepInputs& inputs) {
 }
 
 // Each live row grows a step older, and a new one starts. Afterwards sums[age] is the row that began `age` steps ago.
-inline void add_step(OutputRow (&sums)[LIVE], const StepValues& values, const Channels (&weights)[TAPS],
-                     const Phase& phase) {
+__device__ inline void add_step(OutputRow (&sums)[LIVE], const StepValues& values, const Channels (&weights)[TAPS],
+                                const Phase& phase) {
 #pragma unroll
   for (int age = LIVE - 1; age >= 0; --age) {
 #pragma unroll

@@ -21,8 +21,8 @@ struct Strips {
 };
 
 // The steps of a strip from `first` on, as far as `end`. Gives the step after them.
-inline u32 walk_strip(Channels (&sums)[TAPS_WIDE], const Element* x, const Element* dy, const Geometry& g,
-                      const Strips& strips, int plane, int row, u32 first, u32 end) {
+__device__ inline u32 walk_strip(Channels (&sums)[TAPS_WIDE], const Element* x, const Element* dy, const Geometry& g,
+                                 const Strips& strips, int plane, int row, u32 first, u32 end) {
   u32 n = first;  // loses one digit after the other, until the image is left
   const int out_h = g.out[1].peel(n);
   int out_w = strips.lattices.peel(n);

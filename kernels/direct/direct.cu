@@ -28,8 +28,8 @@ struct Runs {
   Divisor of_group;
 };
 
-inline void add_products(Sums& sums, const Vector<X_VECTOR> (&inputs)[PIXELS],
-                         const Vector<X_VECTOR> (&weights)[CHANNELS]) {
+__device__ inline void add_products(Sums& sums, const Vector<X_VECTOR> (&inputs)[PIXELS],
+                                    const Vector<X_VECTOR> (&weights)[CHANNELS]) {
 #pragma unroll
   for (int e = 0; e < X_VECTOR; ++e)
 #pragma unroll
@@ -40,8 +40,8 @@ inline void add_products(Sums& sums, const Vector<X_VECTOR> (&inputs)[PIXELS],
 
 // In these two, x starts at the group's first input channel, and w at the thread's first output channel, from which on
 // `channels` remain in the group.
-inline void add_gathered(Sums& sums, LongSum<Sums>& long_sum, const Element* x, const Element* w, const Geometry& g,
-                         const Place (&pixels)[PIXELS], int channels) {
+__device__ inline void add_gathered(Sums& sums, LongSum<Sums>& long_sum, const Element* x, const Element* w,
+                                    const Geometry& g, const Place (&pixels)[PIXELS], int channels) {
 #pragma unroll 1
   for (u32 k = 0; k < g.depth;) {  // a filter row at a time
     Place tap = place_of_tap(g, k);
@@ -69,8 +69,8 @@ inline void add_gathered(Sums& sums, LongSum<Sums>& long_sum, const Element* x, 
 }
 
 // Each output tries every tap of the filter. See common/scatter.cuh for the layout of the weights.
-inline void add_scattered(Sums& sums, LongSum<Sums>& long_sum, const Element* x, const Element* w, const Geometry& g,
-                          Offset first_pixel, int channels) {
+__device__ inline void add_scattered(Sums& sums, LongSum<Sums>& long_sum, const Element* x, const Element* w,
+                                     const Geometry& g, Offset first_pixel, int channels) {
   const Offset in_channel_pitch = Offset(g.filter_taps()) * g.group_out;
 #pragma unroll 1
   for (u32 tap = 0; tap < g.filter_taps(); ++tap, w += g.group_out) {

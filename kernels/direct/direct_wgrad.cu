@@ -22,7 +22,7 @@ struct Weight {
   int in_filter, in_channel, out_channel;
   int channels;  // that remain in the group; none if it does not exist
 
-  Weight(const Geometry& g, const Weights& weights, u32 tile, u32 lane) {
+  __device__ Weight(const Geometry& g, const Weights& weights, u32 tile, u32 lane) {
     Offset number = Offset(tile) * LANES + lane;
     in_filter = weights.depth.peel(number);
     const int first = weights.runs.peel(number) * CHANNELS;

@@ -31,7 +31,7 @@ constexpr int HELD_TAPS = ceil_div(6, BUNDLES* BUNDLE_K_STEPS);  // whose inputs
 struct Pitches {
   int tap[3], down, image, across;
 
-  int of_tap(int number) const {
+  __device__ int of_tap(int number) const {
     const int row = number / TAPS_WIDE;
     return row / TAPS_HIGH * tap[0] + row % TAPS_HIGH * tap[1] + number % TAPS_WIDE * tap[2];
   }
@@ -39,7 +39,8 @@ struct Pitches {
 
 // `pixel` is the one that this lane names to ldmatrix, counted from `patch`.
 template <class DoneReading>
-inline void sum_taps(ProductSums& sums, u32 patch, u32 pixel, const Pitches& pitches, DoneReading done_reading) {
+__device__ inline void sum_taps(ProductSums& sums, u32 patch, u32 pixel, const Pitches& pitches,
+                                DoneReading done_reading) {
 #pragma unroll
   for (int first = 0; first < TAPS; first += HELD_TAPS) {
     u32 inputs[HELD_TAPS][BUNDLES][BUNDLE_K_STEPS][4];

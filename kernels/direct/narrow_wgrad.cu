@@ -47,14 +47,14 @@ struct Planes {
 };
 
 // The row of the filter through which a row of dy meets a row of the patch, or else -1.
-constexpr int tap_row(int patch_row, int dy_row) {
+__host__ __device__ constexpr int tap_row(int patch_row, int dy_row) {
   const int gap = patch_row - dy_row * STRIDE_HIGH;
   return gap >= 0 && gap % DILATION_HIGH == 0 && gap / DILATION_HIGH < TAPS_HIGH ? gap / DILATION_HIGH : -1;
 }
 
-inline int first_tap(int warp) { return warp / CHUNKS * 2 * TAP_PAIRS; }
+__device__ inline int first_tap(int warp) { return warp / CHUNKS * 2 * TAP_PAIRS; }
 
-inline void add_step(Sums& sums, u32 slot, int warp) {
+__device__ inline void add_step(Sums& sums, u32 slot, int warp) {
   const u32 byte = warp % CHUNKS * 16;
   const u32 lane = lane_index();
   u32 dy[K_STEPS][2];
@@ -88,8 +88,8 @@ inline void add_step(Sums& sums, u32 slot, int warp) {
 }
 
 // The sums pass through shared memory, over the ring, so that they leave in the order of dw.
-inline void store(const Sums& sums, const Gradient& gradient, const Planes& planes, u32 split, int plane,
-                  int first_channel, int warp) {
+__device__ inline void store(const Sums& sums, const Gradient& gradient, const Planes& planes, u32 split, int plane,
+                             int first_channel, int warp) {
   constexpr int PLANE_WEIGHTS = TAPS_HIGH * TAPS_WIDE * GROUP;
   float* staged = reinterpret_cast<float*>(shared_memory + BARRIER_BYTES);
   sync_first_threads<CONSUMER_THREADS>();

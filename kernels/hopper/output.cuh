@@ -27,8 +27,8 @@ static_assert(!(STAGES_RESIDUAL && OVERLAID));
 struct OutputMaps {
   TensorMap maps[1 + STAGES_RESIDUAL];
 
-  const TensorMap& y() const { return maps[0]; }
-  const TensorMap& residual() const { return maps[STAGES_RESIDUAL]; }
+  __device__ const TensorMap& y() const { return maps[0]; }
+  __device__ const TensorMap& residual() const { return maps[STAGES_RESIDUAL]; }
 };
 
 // The staging buffer is a row of boxes, each [row][ROW_LENGTH], and each stored by one TMA instruction.
@@ -39,14 +39,16 @@ struct Staging {
   int pieces, piece_width;
 
   // In bytes from the start of shared memory.
-  u32 at(u32 row, u32 in_row) const {
+  __device__ u32 at(u32 row, u32 in_row) const {
     const u32 byte = in_row % ROW_LENGTH * ELEMENT_BYTES;
     return offset + in_row / ROW_LENGTH * box_bytes + swizzled<STAGING_ROW_BYTES>(row, byte);
   }
-  Element* element(u32 row, u32 in_row) const { return reinterpret_cast<Element*>(shared_memory + at(row, in_row)); }
+  __device__ Element* element(u32 row, u32 in_row) const {
+    return reinterpret_cast<Element*>(shared_memory + at(row, in_row));
+  }
 
   // A consumer writes the buffer between these two. Consumers share it, as they never store at once.
-  static void await_vacant(int consumer, int round) {
+  __device__ static void await_vacant(int consumer, int round) {
     if constexpr (OVERLAID) {
       sync_first_threads<CONSUMER_THREADS>();
     } else if constexpr (STAGES_RESIDUAL) {
@@ -55,27 +57,27 @@ struct Staging {
       await(barrier(VACANT + consumer), handover_parity(consumer, round));
     }
   }
-  static void hand_over() {
+  __device__ static void hand_over() {
     fence_async_proxy();
     arrive(barrier(STAGED));
   }
 
   // The swizzle repeats every 8 rows, so in these two what moves by multiples of 8 is added after it, as a
   // constant. For 16 bits: the row of a fragment that this lane names to ldmatrix and stmatrix.
-  u32 matrix_row(const FragmentPlace& place) const {
+  __device__ u32 matrix_row(const FragmentPlace& place) const {
     const u32 lane = lane_index(), row = place.row, column = place.column;
     return shared_address(shared_memory) +
            (ROWS_ON_M ? at(row + lane % 16, column) : at(lane % 8, row + (lane & 8)) + column * STAGING_ROW_BYTES);
   }
   // For 32 bits: one of this thread's elements of a fragment.
-  Element* element(const FragmentPlace& place, int half, int side) const {
+  __device__ Element* element(const FragmentPlace& place, int half, int side) const {
     const u32 m = place.row + fragment_row(half), n = fragment_column(side), column = place.column;
     if constexpr (ROWS_ON_M) return element(m, column % ROW_LENGTH + n) + column / ROW_LENGTH * (box_bytes / 4);
     return element(n, m) + column * ROW_LENGTH;
   }
 
   // These two are run by the whole warp.
-  void read(Fragment& values, const FragmentPlace& place) const {
+  __device__ void read(Fragment& values, const FragmentPlace& place) const {
     Vector<2> pairs[2];
     if constexpr (IS_16_BIT) load_matrices<!ROWS_ON_M>(pairs[0].words[0], pairs[1].words[0], matrix_row(place));
 #pragma unroll
@@ -87,7 +89,7 @@ struct Staging {
             IS_16_BIT || ROWS_ON_M ? pairs[half][side] : Vector<1>::load(element(place, half, side))[0];
     }
   }
-  void write(const Fragment& values, const FragmentPlace& place) const {
+  __device__ void write(const Fragment& values, const FragmentPlace& place) const {
     if constexpr (IS_16_BIT) {
       store_matrices<!ROWS_ON_M>(matrix_row(place), pack(values[0][0], values[0][1]), pack(values[1][0], values[1][1]));
     } else {
@@ -105,7 +107,7 @@ struct Staging {
 
   // Calls visit(address, coordinates...) for each box of a tile that holds any of the output. Gives their number.
   template <class Visit>
-  int for_boxes(const Tiles& tiles, const Origin& o, Visit visit) const {
+  __device__ int for_boxes(const Tiles& tiles, const Origin& o, Visit visit) const {
     const int first_channel = o.channel + (GROUP_AXIS ? 0 : tiles.group_start(o));
     const int plane = GROUP_AXIS ? o.group : tiles.phases.output(o.phase, 0, o.at[0]);
     const int row = tiles.phases.output(o.phase, 1, o.at[1]);
@@ -126,7 +128,7 @@ struct Staging {
 
   // Makes the buffer over to the block's tile `number`. With a residual that is once it has arrived, and since the
   // buffer is free only briefly, the residual of the tile after is brought into the L2 meanwhile.
-  void vacate(const OutputMaps& maps, const Tiles& tiles, u32 tile, u32 number) const {
+  __device__ void vacate(const OutputMaps& maps, const Tiles& tiles, u32 tile, u32 number) const {
     const u32 vacant = barrier(VACANT + number % CONSUMERS);
     if constexpr (!STAGES_RESIDUAL) return arrive(vacant);
     if (tile >= tiles.count) return;
@@ -140,7 +142,7 @@ struct Staging {
   }
 
   // The whole job of the thread that stores. TMA drops what lies outside the output.
-  void store_tiles(const OutputMaps& maps, const Tiles& tiles) const {
+  __device__ void store_tiles(const OutputMaps& maps, const Tiles& tiles) const {
     if constexpr (STAGES_RESIDUAL) {
       prefetch_map(maps.residual());
       await_previous_kernel();
@@ -157,7 +159,7 @@ struct Staging {
 
   // Run by the consumer that staged the tile. The fragments as they lie would write each 32-byte sector in several
   // parts, and the L2 sets the pace by those. The buffer is one box, and is not swizzled.
-  void store_by_threads(const Tiles& tiles, const Origin& origin, int consumer, int round) const {
+  __device__ void store_by_threads(const Tiles& tiles, const Origin& origin, int consumer, int round) const {
     await(barrier(STAGED), (round * CONSUMERS + consumer) & 1);
     if constexpr (Y_IN_PLANES) {
       copy_planes<true>(tiles.y, tiles.y_planes, tiles, origin);
@@ -168,7 +170,7 @@ struct Staging {
   }
 
   // Run by the consumer that the buffer is vacant for.
-  void fetch_residual_planes(const Element* residual, const Tiles& tiles, const Origin& origin) const {
+  __device__ void fetch_residual_planes(const Element* residual, const Tiles& tiles, const Origin& origin) const {
     copy_planes<false>(residual, tiles.residual_planes, tiles, origin);
     sync_first_threads<CONSUMER_THREADS>();
   }
@@ -176,7 +178,7 @@ struct Staging {
   // From the buffer to a tensor, or else back. A thread takes Y_VECTOR positions through the channels, and LANES
   // neighbours take one channel.
   template <bool OUTWARDS, class Pointer>
-  void copy_planes(Pointer tensor, const Planes& planes, const Tiles& tiles, const Origin& origin) const {
+  __device__ void copy_planes(Pointer tensor, const Planes& planes, const Tiles& tiles, const Origin& origin) const {
     constexpr int VECTORS = TILE_POSITIONS / Y_VECTOR;
     constexpr int LANES = VECTORS > 64 ? 128 : VECTORS > 32 ? 64 : VECTORS > 16 ? 32 : VECTORS > 8 ? 16 : 8;
     constexpr int STEP_CHANNELS = CONSUMER_THREADS / LANES;
@@ -216,7 +218,7 @@ struct Staging {
   }
 
   // LANES neighbours take one position.
-  void copy_pixels(const Tiles& tiles, const Origin& origin) const {
+  __device__ void copy_pixels(const Tiles& tiles, const Origin& origin) const {
     constexpr int VECTORS = TILE_CHANNELS / Y_VECTOR;
     constexpr int LANES = VECTORS >= 64 ? 32 : VECTORS > 8 ? 16 : 8;
     constexpr int WARP_POSITIONS = 32 / LANES;  // in one step
@@ -248,8 +250,8 @@ struct Staging {
 };
 
 // A thread's two neighbouring sums of a fragment, into planes.
-inline void store_in_planes(const float (&sums)[2], int half, const FragmentPlace& place, const Tiles& tiles,
-                            const Origin& origin) {
+__device__ inline void store_in_planes(const float (&sums)[2], int half, const FragmentPlace& place, const Tiles& tiles,
+                                       const Origin& origin) {
   Element* to[2];
   bool wanted[2];
 #pragma unroll
@@ -267,7 +269,8 @@ inline void store_in_planes(const float (&sums)[2], int half, const FragmentPlac
 }
 
 // From the registers. Run by the whole warp.
-inline void store_fragment(const Fragment& sums, const FragmentPlace& place, const Tiles& tiles, const Origin& origin) {
+__device__ inline void store_fragment(const Fragment& sums, const FragmentPlace& place, const Tiles& tiles,
+                                      const Origin& origin) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     if constexpr (Y_IN_PLANES) {

@@ -20,13 +20,13 @@ constexpr int PARTS = DTYPE == F32 ? 2 : 1;
 static_assert(K_STEPS * PARTS * PART_BYTES == WEIGHT_BYTES);
 static_assert(M_REPEATS <= 2);
 
-inline SharedMatrix packed_weights(int k_step, bool low = false, int channel = 0) {
+__device__ inline SharedMatrix packed_weights(int k_step, bool low = false, int channel = 0) {
   const SharedMatrix first = SharedMatrix::at<K_STEP_BYTES>(shared_address(shared_memory) + BARRIER_BYTES);
   return first.plus_chunks(((k_step * PARTS + low) * PART_BYTES + channel * K_STEP_BYTES) / 16);
 }
 
 // Writes chunk number `chunk` of a channel's depth, as the tensor cores take it.
-inline void write_packed(Chunk weights, u32 channel, u32 chunk) {
+__device__ inline void write_packed(Chunk weights, u32 channel, u32 chunk) {
   char* to =
       shared_memory + BARRIER_BYTES + chunk / 2 * PARTS * PART_BYTES + swizzled<K_STEP_BYTES>(channel, chunk % 2 * 16);
   Chunk low;
@@ -46,7 +46,7 @@ inline void write_packed(Chunk weights, u32 channel, u32 chunk) {
 // Run by the consumer. `source(channel, chunk, wanted)` gives a chunk of an output channel's depth; zeros, unread,
 // where not wanted.
 template <class Source>
-inline void pack_weights(int first_channel, int out_channels, Source source) {
+__device__ inline void pack_weights(int first_channel, int out_channels, Source source) {
   constexpr int CHANNEL_CHUNKS = 2 * K_STEPS;
   constexpr int COUNT = TILE_CHANNELS * CHANNEL_CHUNKS;
   constexpr int AT_ONCE = least(ceil_div(COUNT, CONSUMER_THREADS), 6);  // loads that a thread has in flight
@@ -77,9 +77,9 @@ inline void pack_weights(int first_channel, int out_channels, Source source) {
 //                                                  this warp holds. It calls done_reading() after its last wgmma
 // PRODUCT_FRAGMENTS are those of one wgmma.
 template <int PRODUCT_FRAGMENTS, class Weights, class Load, class Multiply>
-__forceinline__ void stream_patches(const TensorMap& x, const OutputMaps& outputs, const Originals& originals,
-                                    const Epilogue& epilogue, const Tiles& tiles, const Patches& patches,
-                                    Weights weights, Load load, Multiply multiply) {
+__device__ __forceinline__ void stream_patches(const TensorMap& x, const OutputMaps& outputs,
+                                               const Originals& originals, const Epilogue& epilogue, const Tiles& tiles,
+                                               const Patches& patches, Weights weights, Load load, Multiply multiply) {
   const int warp = start_block(x, outputs, patches);
   if (warp >= FIRST_PRODUCER) return move_patches(outputs, tiles, patches, warp, load);
 

@@ -17,7 +17,7 @@ struct Patches {
 };
 
 // Run by the whole block. Gives the warp's index.
-inline int start_block(const TensorMap& x, const OutputMaps& outputs, const Patches& patches) {
+__device__ inline int start_block(const TensorMap& x, const OutputMaps& outputs, const Patches& patches) {
   const int warp = warp_index();
   if ((warp == X_LOADER || (warp == STORER && TMA_STORES)) && elect_one())
     prefetch_map(warp == X_LOADER ? x : outputs.y());
@@ -29,7 +29,8 @@ inline int start_block(const TensorMap& x, const OutputMaps& outputs, const Patc
 
 // Run by the producers' warps. `load(ring, corner)` starts the load of a patch from its first pixel.
 template <class Load>
-inline void move_patches(const OutputMaps& outputs, const Tiles& tiles, const Patches& patches, int warp, Load load) {
+__device__ inline void move_patches(const OutputMaps& outputs, const Tiles& tiles, const Patches& patches, int warp,
+                                    Load load) {
   if (!elect_one()) return;
   if (warp == STORER && TMA_STORES) patches.staging.store_tiles(outputs, tiles);
   if (warp != X_LOADER) return;

@@ -56,11 +56,11 @@ enum {
 };
 static_assert(8 * BARRIERS <= BARRIER_BYTES);
 
-inline u32 barrier(int index) { return shared_address(shared_memory) + 8 * index; }
+__device__ inline u32 barrier(int index) { return shared_address(shared_memory) + 8 * index; }
 
 // The block, or the cluster, synchronises after this. A warp sets up its barriers one after the other, some 50 cycles
 // each, and where the kernel before leaves no room to start early, all of that is waited for. So all warps take part.
-inline void init_barriers(int warp, int x_slots, int w_slots) {
+__device__ inline void init_barriers(int warp, int x_slots, int w_slots) {
   constexpr int WARPS = THREADS / 32;
   constexpr int STORERS = TMA_STORES ? 1 : CONSUMER_THREADS;
   if (!elect_one()) return;
@@ -84,10 +84,10 @@ inline void init_barriers(int warp, int x_slots, int w_slots) {
   fence_async_proxy();
 }
 
-inline void arrive_as_warp(u32 barrier, bool wanted = true) { arrive(barrier, wanted && lane_index() == 0); }
+__device__ inline void arrive_as_warp(u32 barrier, bool wanted = true) { arrive(barrier, wanted && lane_index() == 0); }
 
 // The parity of `turn` and `vacant` for a consumer's tile number `round`. The first does not wait for its first tile.
-inline int handover_parity(int consumer, int round) { return (round & 1) ^ (consumer == 0); }
+__device__ inline int handover_parity(int consumer, int round) { return (round & 1) ^ (consumer == 0); }
 
 // A ring's place in shared memory.
 struct Slots {
@@ -108,33 +108,33 @@ struct Ring {
   u32 lap = 0;                                                 // the parity of the laps so far
   u32 claimed = 0;
 
-  u32 empty() const { return full + 8 * (EMPTY - FULL); }
+  __device__ u32 empty() const { return full + 8 * (EMPTY - FULL); }
 
   // For a consumer. A slot is named by its `empty` barrier.
-  void await_full() const { await(full, lap); }
-  static void release_if(bool wanted, u32 empty) {
+  __device__ void await_full() const { await(full, lap); }
+  __device__ static void release_if(bool wanted, u32 empty) {
     if constexpr (BLOCKS == 1) return arrive_as_warp(empty, wanted);
     arrive_in_cluster(address_in_block(empty, lane_index() % BLOCKS), wanted && lane_index() < BLOCKS);
   }
-  static void release(u32 empty) { release_if(true, empty); }
+  __device__ static void release(u32 empty) { release_if(true, empty); }
   // For a slot that the warp has read itself, not through wgmma. An arrival does not hold TMA's next write back until
   // those reads are done.
-  static void release_after_reads(u32 empty) {
+  __device__ static void release_after_reads(u32 empty) {
     fence_async_proxy();
     __syncwarp();
     release(empty);
   }
 
   // For a loader. Waits for the slot, and says whether it is this block's turn to load it.
-  bool claim(int bytes) {
+  __device__ bool claim(int bytes) {
     if (claimed == slots.opening) await(barrier(FULL), 0);
     await(empty(), lap ^ 1);
     arrive_expecting(full, bytes);
     return claimed++ % BLOCKS == blockIdx.x % BLOCKS;
   }
-  Destination destination(u32 offset = 0) const { return {address + offset, full, (1 << BLOCKS) - 1}; }
+  __device__ Destination destination(u32 offset = 0) const { return {address + offset, full, (1 << BLOCKS) - 1}; }
   // A block must not exit while others may still arrive on its barriers.
-  void drain() {
+  __device__ void drain() {
     if constexpr (BLOCKS > 1) {
 #pragma unroll 1
       for (int i = 0; i < slots.count.value; ++i) {
@@ -144,23 +144,23 @@ struct Ring {
     }
   }
 
-  void advance_in_lap() {
+  __device__ void advance_in_lap() {
     full += 8;
     address += slots.bytes;
   }
-  void advance() {
+  __device__ void advance() {
     advance_in_lap();
     if (full == barrier(FULL + slots.count.value)) {
       seek(0);
       lap ^= 1;
     }
   }
-  void skip(u32 count) {
+  __device__ void skip(u32 count) {
     u32 laps = count + (full - barrier(FULL)) / 8;
     seek(slots.count.peel(laps));
     lap ^= laps & 1;
   }
-  void seek(u32 slot) {
+  __device__ void seek(u32 slot) {
     full = barrier(FULL + slot);
     address = shared_address(shared_memory) + slots.offset + slot * slots.bytes;
   }

@@ -27,7 +27,7 @@ struct Steps {
   int stride[3], padding[3];
 
   // At least one.
-  int of_share(u32 share) const {
+  __device__ int of_share(u32 share) const {
     u32 later = count - 1 - share;
     shares.peel(later);
     return later + 1;
@@ -36,7 +36,7 @@ struct Steps {
   // Run by the thread that loads. `load(ring, in_dy, in_x, own_turn)` starts the loads of a step, which bring `bytes`.
   // Those that a cluster shares it starts only in its own turn.
   template <class Load>
-  void load_all(u32 share, int bytes, Load load) const {
+  __device__ void load_all(u32 share, int bytes, Load load) const {
     XRing ring{slots};
     await_previous_kernel();
 #pragma unroll 1
@@ -57,7 +57,7 @@ struct Steps {
 };
 
 // Run by the whole block, or cluster. Gives the warp's index.
-inline int start_block(const TensorMap& x, const TensorMap& dy, const Steps& steps) {
+__device__ inline int start_block(const TensorMap& x, const TensorMap& dy, const Steps& steps) {
   const int warp = warp_index();
   if (warp >= FIRST_PRODUCER && elect_one()) prefetch_map(warp == X_LOADER ? x : dy);
   init_barriers(warp, steps.slots.count.value, 0);

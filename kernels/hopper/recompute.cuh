@@ -24,7 +24,7 @@ struct OutputIndex {
 };
 
 // These two stop at the first NaN, so an input that is full of them costs one term an output.
-inline float gathered_sum(const Originals& originals, u32 pixel, int channel) {
+__device__ inline float gathered_sum(const Originals& originals, u32 pixel, int channel) {
   const Geometry& g = originals.geometry;
   const Element* w = originals.w + i64(channel) * g.depth;
   double sum = 0;
@@ -51,7 +51,7 @@ inline float gathered_sum(const Originals& originals, u32 pixel, int channel) {
   return sum;
 }
 
-inline float scattered_sum(const Originals& originals, u32 pixel, int channel) {
+__device__ inline float scattered_sum(const Originals& originals, u32 pixel, int channel) {
   const Geometry& g = originals.geometry;
   const i64 first_in = u32(channel) / g.group_out * g.group_in.value,
             in_channel_pitch = i64(g.filter_taps()) * g.group_out;
@@ -73,7 +73,7 @@ inline float scattered_sum(const Originals& originals, u32 pixel, int channel) {
 // so one column speaks for all its PRODUCT_FRAGMENTS; an overflow in f32 does not. Taken as factors, two sums cost one
 // instruction, and an overflow there is only a false alarm.
 template <int PRODUCT_FRAGMENTS, class Sums>
-inline bool any_non_finite(Sums& sums) {
+__device__ inline bool any_non_finite(Sums& sums) {
   constexpr int COUNT = sizeof(Sums) / sizeof(Fragment);
   const auto& fragments = reinterpret_cast<Fragment(&)[COUNT]>(sums);
   float probes[4] = {};  // several, so that none waits for itself
@@ -97,7 +97,7 @@ inline bool any_non_finite(Sums& sums) {
 // Run by a whole warp. `sums` is an array of Fragments, of which PRODUCT_FRAGMENTS in a row come from the same inputs.
 // `index_of(fragment, half, side)` says which output a sum is.
 template <int PRODUCT_FRAGMENTS, class Sums, class IndexOf>
-inline void recompute_non_finite(Sums& sums, const Originals& originals, IndexOf index_of) {
+__device__ inline void recompute_non_finite(Sums& sums, const Originals& originals, IndexOf index_of) {
   auto& values = flat(sums);
   constexpr int COUNT = sizeof(Sums) / sizeof(float);
   if (__builtin_expect(!__any_sync(~0u, any_non_finite<PRODUCT_FRAGMENTS>(sums)), true)) return;

@@ -20,7 +20,7 @@ struct Copy {
   int row_length, chunks, blocks, parts;
 };
 
-inline void copy_chunk(const Copy& copy, u32 thread) {
+__device__ inline void copy_chunk(const Copy& copy, u32 thread) {
   // Neighbouring threads take what lies side by side in the source.
   u32 row = thread;
   int inner = copy.step > 1 ? copy.extent[0].peel(row) : 0;

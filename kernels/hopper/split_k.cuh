@@ -15,23 +15,23 @@ constexpr int OWNED_FRAGMENTS = ceil_div(TILE_RUNS, SPLIT_K) * OWNED_RUN;  // at
 using OwnedSums = Fragment[OWNED_FRAGMENTS];
 
 // The number in the tile of a block's i-th own fragment, and whether it has one.
-inline u32 owned_fragment(int i, u32 cluster_rank) {
+__device__ inline u32 owned_fragment(int i, u32 cluster_rank) {
   return (i / OWNED_RUN * SPLIT_K + cluster_rank) * OWNED_RUN + i % OWNED_RUN;
 }
-inline bool owns(int i, u32 cluster_rank) {
+__device__ inline bool owns(int i, u32 cluster_rank) {
   return i / OWNED_RUN < TILE_RUNS / SPLIT_K || owned_fragment(i, cluster_rank) < TILE_FRAGMENTS;
 }
 
 // Calls visit(i, number) for each of them.
 template <class Visit>
-inline void for_owned(u32 cluster_rank, Visit visit) {
+__device__ inline void for_owned(u32 cluster_rank, Visit visit) {
 #pragma unroll
   for (int i = 0; i < OWNED_FRAGMENTS; ++i)
     if (owns(i, cluster_rank)) visit(i, owned_fragment(i, cluster_rank));
 }
 
 // Run by the consumer of each block. `inbox` counts bytes from the start of shared memory.
-inline void reduce_over_cluster(OwnedSums& totals, const TileSums& sums, int inbox, u32 cluster_rank) {
+__device__ inline void reduce_over_cluster(OwnedSums& totals, const TileSums& sums, int inbox, u32 cluster_rank) {
   constexpr int FRAGMENT_BYTES = sizeof(Fragment) * CONSUMER_THREADS;
   float4* mine = reinterpret_cast<float4*>(shared_memory + inbox) + threadIdx.x;
   const u32 owned = (TILE_RUNS - cluster_rank + SPLIT_K - 1) / SPLIT_K * OWNED_RUN;

@@ -7,7 +7,7 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
-inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+__device__ inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 // Where a load goes: the same slot and barrier in each block of `blocks`, a mask over the cluster.
 struct Destination {
@@ -31,17 +31,17 @@ struct Destination {
 
 // Coordinates go innermost first.
 template <bool MULTICAST = false>
-inline void load_box(Destination to, const TensorMap& map, int a, int b, int c, int d) {
+__device__ inline void load_box(Destination to, const TensorMap& map, int a, int b, int c, int d) {
   LOAD("4d", "", "%4, %5, %6, %7", "", "r"(a), "r"(b), "r"(c), "r"(d))
 }
 template <bool MULTICAST = false>
-inline void load_box(Destination to, const TensorMap& map, int a, int b, int c, int d, int e) {
+__device__ inline void load_box(Destination to, const TensorMap& map, int a, int b, int c, int d, int e) {
   LOAD("5d", "", "%4, %5, %6, %7, %8", "", "r"(a), "r"(b), "r"(c), "r"(d), "r"(e))
 }
 // A run of pixels that starts at `at` in image `n`, each moved by `tap`. Both are (D, H, W).
 template <int RANK, bool MULTICAST>
-inline void load_im2col(Destination to, const TensorMap& map, int channel, int n, const int (&at)[3],
-                        const int (&tap)[3]) {
+__device__ inline void load_im2col(Destination to, const TensorMap& map, int channel, int n, const int (&at)[3],
+                                   const int (&tap)[3]) {
 #define RUN \
   "r"(channel), "r"(n), "r"(at[2]), "r"(at[1]), "r"(at[0]), "h"(short(tap[2])), "h"(short(tap[1])), "h"(short(tap[0]))
   if constexpr (RANK == 1) {
@@ -57,25 +57,25 @@ inline void load_im2col(Destination to, const TensorMap& map, int channel, int n
 }
 #undef LOAD
 
-inline void prefetch_box(const TensorMap& map, int a, int b, int c, int d, int e) {
+__device__ inline void prefetch_box(const TensorMap& map, int a, int b, int c, int d, int e) {
   asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map), "r"(a), "r"(b),
                "r"(c), "r"(d), "r"(e));
 }
 
-inline void store_box(const TensorMap& map, u32 from, int a, int b, int c, int d, int e) {
+__device__ inline void store_box(const TensorMap& map, u32 from, int a, int b, int c, int d, int e) {
   asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5, %6}], [%1];" ::"l"(&map),
                "r"(from), "r"(a), "r"(b), "r"(c), "r"(d), "r"(e)
                : "memory");
 }
 // Returns once this thread's stores have read their shared memory.
-inline void await_store_reads() {
+__device__ inline void await_store_reads() {
   asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // The 16-byte chunk that holds byte `byte` of row `row`, in rows of SPAN bytes under the swizzle of that span.
 // TMA and wgmma swizzle by address, so `row` counts from a 1024-byte boundary. Other spans are not swizzled.
 template <int SPAN>
-inline u32 swizzled(u32 row, u32 byte) {
+__device__ inline u32 swizzled(u32 row, u32 byte) {
   constexpr bool SWIZZLED = SPAN == 32 || SPAN == 64 || SPAN == 128;
   return row * SPAN + (SWIZZLED ? byte ^ (row * SPAN / 128 % (SPAN / 16) * 16) : byte);
 }

@@ -10,7 +10,7 @@
 // terms first, and leaves the long sum to the fp32 cores, which round to nearest.
 // `meanwhile()` runs while the products do.
 template <int STEPS, class Weights, class Meanwhile>
-inline void add_tf32x3_product(ProductSums& sums, const u32 (&a)[STEPS][4], Weights b, Meanwhile meanwhile) {
+__device__ inline void add_tf32x3_product(ProductSums& sums, const u32 (&a)[STEPS][4], Weights b, Meanwhile meanwhile) {
   u32 high[STEPS][4], low[STEPS][4];
 #pragma unroll
   for (int k = 0; k < STEPS; ++k)

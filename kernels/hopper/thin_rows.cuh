@@ -18,15 +18,15 @@ static_assert(PATCH_ROW % PER_CHUNK == 0);
 constexpr int PIXEL_PITCH = STRIDE_WIDE * IN_CHANNELS;
 
 // A run starts LEAD elements into the patch, plus these two.
-constexpr int position_start(u32 position) {
+__host__ __device__ constexpr int position_start(u32 position) {
   return position / TILE_WIDTH * STRIDE_HIGH * PATCH_ROW + position % TILE_WIDTH * PIXEL_PITCH;
 }
-constexpr int filter_row_start(int deep, int high) {
+__host__ __device__ constexpr int filter_row_start(int deep, int high) {
   return (deep * DILATION_DEEP * PATCH_HEIGHT + high * DILATION_HIGH) * PATCH_ROW;
 }
 
 // Starts the load of the patch whose first tap lies at `at`. The tensor map counts 8-byte elements, which lets a box
 // row reach 2 KiB.
-inline void load_rows(Destination to, const TensorMap& x, int image, const int (&at)[3]) {
+__device__ inline void load_rows(Destination to, const TensorMap& x, int image, const int (&at)[3]) {
   load_box(to, x, (at[2] * IN_CHANNELS - LEAD) / (PER_CHUNK / 2), at[1], at[0], image);
 }

@@ -6,7 +6,7 @@
 
 // values[index], without the local memory that a run-time index would cost.
 template <class Value, int COUNT>
-inline Value pick(const Value (&values)[COUNT], int index) {
+__device__ inline Value pick(const Value (&values)[COUNT], int index) {
   Value picked = values[0];
 #pragma unroll
   for (int i = 1; i < COUNT; ++i) {
@@ -23,7 +23,7 @@ struct TileEpilogue {
   const Epilogue& epilogue;
   ChannelTerms held[HELD];
 
-  TileEpilogue(const Epilogue& epilogue, const Tiles& tiles, const Origin& origin) : epilogue(epilogue) {
+  __device__ TileEpilogue(const Epilogue& epilogue, const Tiles& tiles, const Origin& origin) : epilogue(epilogue) {
 #pragma unroll
     for (int i = 0; i < HELD; ++i) {
       const int in_tile = PIXELS_ON_M ? 32 * i + lane_index() : first_row(i / 2) + fragment_row(i % 2);
@@ -34,7 +34,8 @@ struct TileEpilogue {
 
   // Calls visit(half, side, address) for each of this thread's outputs in a fragment that has a residual.
   template <class Visit>
-  void for_residuals(const FragmentPlace& place, const Tiles& tiles, const Origin& origin, Visit visit) const {
+  __device__ void for_residuals(const FragmentPlace& place, const Tiles& tiles, const Origin& origin,
+                                Visit visit) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half)
 #pragma unroll
@@ -49,7 +50,7 @@ struct TileEpilogue {
   }
 
   // The rest is run by the whole warp.
-  void finish(Fragment& sums, const FragmentPlace& place, const Fragment& residual) const {
+  __device__ void finish(Fragment& sums, const FragmentPlace& place, const Fragment& residual) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {  // a fragment has two of this thread's channels, each at two positions
       const ChannelTerms terms = PIXELS_ON_M
@@ -64,7 +65,7 @@ struct TileEpilogue {
   }
 
   // With the residual from global memory.
-  void finish(Fragment& sums, const FragmentPlace& place, const Tiles& tiles, const Origin& origin) const {
+  __device__ void finish(Fragment& sums, const FragmentPlace& place, const Tiles& tiles, const Origin& origin) const {
     Fragment residual = {};
     for_residuals(place, tiles, origin,
                   [&](int half, int side, const Element* from) { residual[half][side] = Vector<1>::load(from)[0]; });
@@ -73,8 +74,8 @@ struct TileEpilogue {
 
   // A consumer's part in storing its tile number `round`. A batch of fragments is finished before any of it is
   // written, so that no load waits for a store. An epilogue that needs registers of its own takes small batches.
-  void finish_and_store(TileSums& sums, const Staging& staging, const Tiles& tiles, const Origin& origin, int consumer,
-                        int round) const {
+  __device__ void finish_and_store(TileSums& sums, const Staging& staging, const Tiles& tiles, const Origin& origin,
+                                   int consumer, int round) const {
     constexpr bool READS_BUFFER = STAGES_RESIDUAL || (HAS_RESIDUAL && Y_IN_PLANES);
     constexpr int BATCH = READS_BUFFER || ACTIVATION_IS_CURVED ? 4 : TILE_FRAGMENTS;
     if constexpr (READS_BUFFER) staging.await_vacant(consumer, round);
@@ -112,8 +113,8 @@ struct TileEpilogue {
 
 // See recompute.cuh. `fragments` are the tile's from number `first` on, every `step`-th.
 template <int PRODUCT_FRAGMENTS = 1, class Fragments>
-inline void recompute_in_tile(Fragments& fragments, const Originals& originals, const Tiles& tiles, u32 tile,
-                              u32 first = 0, u32 step = 1) {
+__device__ inline void recompute_in_tile(Fragments& fragments, const Originals& originals, const Tiles& tiles, u32 tile,
+                                         u32 first = 0, u32 step = 1) {
   recompute_non_finite<PRODUCT_FRAGMENTS>(fragments, originals, [&](u32 fragment, int half, int side) {
     const Origin origin = tiles.origin(tile);  // in here, so that finite data does not pay for it
     const FragmentPlace place(first + fragment * step);

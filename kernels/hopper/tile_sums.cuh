@@ -18,7 +18,7 @@ using TileSums = ProductSums[M_REPEATS];
 constexpr int TILE_FRAGMENTS = M_REPEATS * FRAGMENTS;
 
 // The first of the 16 rows that this warp holds of a product.
-inline int first_row(int repeat) {
+__device__ inline int first_row(int repeat) {
   const int warp = threadIdx.x / 32 % CONSUMER_WARPS;
   return (warp / 4 * M_REPEATS + repeat) * 64 + warp % 4 * 16;
 }

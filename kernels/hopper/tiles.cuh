@@ -41,7 +41,7 @@ struct Tiles {
 
   // Takes the phase out of a tile's number. It is the lowest digit but for a block's rank in its cluster. Where phases
   // differ in their work, a block goes from a heavy one to a light one, and then on to the next such pair.
-  u32 peel_phase(u32& tile) const {
+  __device__ u32 peel_phase(u32& tile) const {
     u32 round = tile;
     round_tiles.peel(round);
     const u32 cluster_rank = tile % MULTICAST;
@@ -53,7 +53,7 @@ struct Tiles {
   }
 
   // Channel tiles go fastest, so that blocks which read the same input run together.
-  Origin origin(u32 tile) const {
+  __device__ Origin origin(u32 tile) const {
     const u32 phase = PHASED ? peel_phase(tile) : 0;
     const int channel = channel_tiles.peel(tile) * TILE_CHANNELS;
     const int group = TILES_BY_GROUP ? groups.peel(tile) : 0;
@@ -64,19 +64,19 @@ struct Tiles {
   }
 
   // Where the first tap of a tile's first output lies in the input. `padding` is that of phase 0.
-  static void move_to_input(Origin& origin, const int (&stride)[3], const int (&padding)[3]) {
+  __device__ static void move_to_input(Origin& origin, const int (&stride)[3], const int (&padding)[3]) {
 #pragma unroll
     for (int axis = 2; axis >= 0; --axis)
       origin.at[axis] = origin.at[axis] * stride[axis] - (PHASED ? origin.phase.axes[axis].padding : padding[axis]);
   }
 
-  int group_start(const Origin& origin) const { return origin.group * out_channels; }
+  __device__ int group_start(const Origin& origin) const { return origin.group * out_channels; }
 
   struct Pixel {
     bool exists;  // or else the position is computed and dropped
     u32 number;   // through the whole output
   };
-  Pixel pixel(const Origin& origin, u32 position) const {
+  __device__ Pixel pixel(const Origin& origin, u32 position) const {
     const int across = pitch.peel(position);
     const int n = origin.image + images.peel(position);
     const int w = phases.output(origin.phase, 2, origin.at[2] + across);
@@ -93,7 +93,7 @@ struct Tiles {
     Element* y;
     int channels;
   };
-  Target target(const Origin& origin, u32 position) const {
+  __device__ Target target(const Origin& origin, u32 position) const {
     const Pixel found = pixel(origin, position);
     return {y + group_start(origin) + found.number * y_pitch, found.exists ? out_channels : 0};
   }
@@ -103,13 +103,14 @@ struct Tiles {
 struct FragmentPlace {
   int repeat, row, column;
 
-  FragmentPlace(u32 number) : repeat(number / FRAGMENTS), row(first_row(repeat)), column(number % FRAGMENTS * 8) {}
+  __device__ FragmentPlace(u32 number)
+      : repeat(number / FRAGMENTS), row(first_row(repeat)), column(number % FRAGMENTS * 8) {}
 
   // Of one of this thread's four sums.
-  int position(int half, int side) const {
+  __device__ int position(int half, int side) const {
     return PIXELS_ON_M ? row + fragment_row(half) : column + fragment_column(side);
   }
-  int channel(int half, int side) const {
+  __device__ int channel(int half, int side) const {
     return PIXELS_ON_M ? column + fragment_column(side) : row + fragment_row(half);
   }
 };

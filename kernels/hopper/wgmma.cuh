@@ -19,30 +19,30 @@ struct SharedMatrix {
   u32 low, high;
 
   template <int SPAN>
-  static SharedMatrix at(u32 address, u32 octet_pitch = 8 * SPAN) {
+  __device__ static SharedMatrix at(u32 address, u32 octet_pitch = 8 * SPAN) {
     constexpr u32 MODE = SPAN == 128 ? 1 : SPAN == 64 ? 2 : 3;
     return {address >> 4 & 0x3fff, octet_pitch >> 4 | MODE << 30};
   }
   // For 16 bits, an operand may lie transposed: a row is one place in the depth, and holds SPAN bytes of M or N. The
   // rest of those follows in further panels of such rows, `panel_pitch` bytes apart.
   template <int SPAN>
-  static SharedMatrix transposed_at(u32 address, u32 panel_pitch) {
+  __device__ static SharedMatrix transposed_at(u32 address, u32 panel_pitch) {
     return at<SPAN>(address).plus_chunks(panel_pitch >> 4 << 16);
   }
-  SharedMatrix plus_chunks(u32 chunks) const { return {low + chunks, high}; }
-  u64 descriptor() const { return u64(high) << 32 | low; }
+  __device__ SharedMatrix plus_chunks(u32 chunks) const { return {low + chunks, high}; }
+  __device__ u64 descriptor() const { return u64(high) << 32 | low; }
 };
 
-inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING>
-inline void await_products() {
+__device__ inline void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
 // Waits for all committed products, after which their sums may be used.
 template <class Sums>
-inline void await_sums(Sums& sums) {
+__device__ inline void await_sums(Sums& sums) {
   await_products<0>();
   pin(sums);
 }
@@ -60,12 +60,12 @@ inline void await_sums(Sums& sums) {
 // sums[64 x N] (+)= a[64 x one k-step] b[N x one k-step]^T, with `a` in shared memory or in registers.
 // N is that of WGMMA_SHAPE, which may cover only a part of the ProductSums.
 template <bool A_TRANSPOSED = false, bool B_TRANSPOSED = false>
-inline void wgmma(Fragment* sums, SharedMatrix a, SharedMatrix b, bool accumulate = true) {
+__device__ inline void wgmma(Fragment* sums, SharedMatrix a, SharedMatrix b, bool accumulate = true) {
   WGMMA_OF_DTYPE(WGMMA_INPUT_2, ", " WGMMA_INPUT_3 ", " WGMMA_INPUT_4, "l"(a.descriptor()), "n"(int(A_TRANSPOSED)),
                  "n"(int(B_TRANSPOSED)));
 }
 template <bool B_TRANSPOSED = false>
-inline void wgmma(Fragment* sums, const u32 (&a)[4], SharedMatrix b, bool accumulate = true) {
+__device__ inline void wgmma(Fragment* sums, const u32 (&a)[4], SharedMatrix b, bool accumulate = true) {
   WGMMA_OF_DTYPE("{" WGMMA_INPUT_2 ", " WGMMA_INPUT_3 ", " WGMMA_INPUT_4 ", " WGMMA_INPUT_5 "}", ", " WGMMA_INPUT_6,
                  "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "n"(int(B_TRANSPOSED)));
 }
@@ -74,7 +74,7 @@ inline void wgmma(Fragment* sums, const u32 (&a)[4], SharedMatrix b, bool accumu
 
 // Two 8x8 matrices of 16-bit elements. Lane i < 16 names row i % 8 of matrix i / 8.
 template <bool TRANSPOSED>
-inline void store_matrices(u32 row, u32 first, u32 second) {
+__device__ inline void store_matrices(u32 row, u32 first, u32 second) {
   if constexpr (TRANSPOSED) {
     asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(row), "r"(first), "r"(second)
                  : "memory");
@@ -86,7 +86,7 @@ inline void store_matrices(u32 row, u32 first, u32 second) {
 
 // The reverse.
 template <bool TRANSPOSED>
-inline void load_matrices(u32& first, u32& second, u32 row) {
+__device__ inline void load_matrices(u32& first, u32& second, u32 row) {
   if constexpr (TRANSPOSED) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
                  : "=r"(first), "=r"(second)

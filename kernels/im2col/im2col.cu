@@ -40,14 +40,14 @@ static_assert(sizeof(Storage) == SHARED_BYTES);
 using Sums = Fragment[FRAGMENTS_DOWN][FRAGMENTS_ACROSS];
 
 // The channel of the tile that row `row` of the weight buffer holds.
-inline int channel_of(u32 row) {
+__device__ inline int channel_of(u32 row) {
   const u32 fragment = row / 8, thread = row % 8 / 2, side = row % 2;
   return fragment / JOINED * 8 * JOINED + (thread * JOINED + fragment % JOINED) * 2 + side;
 }
 
 // Fills this thread's vectors in ROWS rows. `source(row)` says where each comes from.
 template <int ROWS, class Sources>
-inline void fill(char (&rows)[ROWS][PITCH], Sources source) {
+__device__ inline void fill(char (&rows)[ROWS][PITCH], Sources source) {
   const int first = threadIdx.x / ROW_VECTORS;
   if (ROWS < ROWS_AT_ONCE && first >= ROWS) return;
   Element* to = reinterpret_cast<Element*>(rows[first]) + threadIdx.x % ROW_VECTORS * X_VECTOR;
@@ -55,14 +55,14 @@ inline void fill(char (&rows)[ROWS][PITCH], Sources source) {
       to, [&](int i) { return source(first + i * ROWS_AT_ONCE); });
 }
 
-inline void load_operand(u32 (&to)[4], const char* row) {
+__device__ inline void load_operand(u32 (&to)[4], const char* row) {
   load_matrices(to, shared_address(row));
 #pragma unroll
   for (u32& word : to) word = DTYPE == TF32 ? round_to_tf32(word) : word;
 }
 
 // One step's products, for the warp whose sums start at this pixel and channel of the tile.
-inline void multiply(Sums& sums, const Storage& storage, u32 stage, int warp_pixel, int warp_channel) {
+__device__ inline void multiply(Sums& sums, const Storage& storage, u32 stage, int warp_pixel, int warp_channel) {
   const int lane = lane_index();
 #pragma unroll
   for (int byte = 0; byte < ROW_BYTES; byte += K_STEP_BYTES) {

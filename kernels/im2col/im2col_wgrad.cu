@@ -13,7 +13,7 @@ static_assert(DTYPE != F32 && STEP_PIXELS % K_STEP_PIXELS == 0);
 
 using Sums = Fragment[FRAGMENTS_DOWN][FRAGMENTS_ACROSS];
 
-inline void add_16_bit_k_step(Sums& sums, const Stage& stage, int pixel, int warp_channel, int warp_column) {
+__device__ inline void add_16_bit_k_step(Sums& sums, const Stage& stage, int pixel, int warp_channel, int warp_column) {
   const int lane = lane_index();
   u32 dy[FRAGMENTS_DOWN][4];
 #pragma unroll
@@ -32,7 +32,7 @@ inline void add_16_bit_k_step(Sums& sums, const Stage& stage, int pixel, int war
   }
 }
 
-inline void add_tf32_k_step(Sums& sums, const Stage& stage, int pixel, int warp_channel, int warp_column) {
+__device__ inline void add_tf32_k_step(Sums& sums, const Stage& stage, int pixel, int warp_channel, int warp_column) {
   pixel += lane_index() % 4;  // and the pixel 4 further on
   u32 dy[FRAGMENTS_DOWN][4];
 #pragma unroll

@@ -17,7 +17,7 @@ struct Channels {
 };
 
 template <class Number>
-inline i64 offset_of(Number vector, int channel, const Channels& channels) {
+__device__ inline i64 offset_of(Number vector, int channel, const Channels& channels) {
   const int in_plane = channels.plane_vectors.peel(vector);
   return ((i64(vector) * channels.count.value + channel) * channels.plane_vectors.value + in_plane) * VECTOR;
 }

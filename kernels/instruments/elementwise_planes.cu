@@ -15,7 +15,7 @@ struct PlaneExtents {
 };
 
 template <class Number>
-inline int channel_of(Number vector, const PlaneExtents& extents) {
+__device__ inline int channel_of(Number vector, const PlaneExtents& extents) {
   extents.plane_vectors.peel(vector);
   return extents.channels.peel(vector);
 }

@@ -38,7 +38,7 @@ struct Outputs {
 struct Place {
   i64 outer, at[3], channel;
 
-  static Place of(i64 index, const i64 (&extents)[3], i64 channels) {
+  __device__ static Place of(i64 index, const i64 (&extents)[3], i64 channels) {
     Place place;
     place.channel = index % channels;
     index /= channels;
@@ -51,14 +51,14 @@ struct Place {
     return place;
   }
 
-  i64 index(const i64 (&extents)[3], i64 channels) const {
+  __device__ i64 index(const i64 (&extents)[3], i64 channels) const {
     return (((outer * extents[0] + at[0]) * extents[1] + at[1]) * extents[2] + at[2]) * channels + channel;
   }
 };
 
-inline double value(const Element* element) { return Vector<1>::load(element)[0]; }
+__device__ inline double value(const Element* element) { return Vector<1>::load(element)[0]; }
 
-inline double dot(const Element* a, i64 a_step, const Element* b, i64 b_step, i64 terms) {
+__device__ inline double dot(const Element* a, i64 a_step, const Element* b, i64 b_step, i64 terms) {
   double sum = 0;
 #pragma unroll 8
   for (i64 i = 0; i < terms; ++i) sum += value(a + i * a_step) * value(b + i * b_step);
@@ -66,11 +66,11 @@ inline double dot(const Element* a, i64 a_step, const Element* b, i64 b_step, i6
 }
 
 // Where in the image a window's tap lies, on one axis.
-inline i64 under(i64 window, i64 tap, int axis, const Layer& s) {
+__device__ inline i64 under(i64 window, i64 tap, int axis, const Layer& s) {
   return window * s.stride[axis] - s.padding[axis] + tap * s.dilation[axis];
 }
 
-inline double gather(i64 output, int split, int splits, const Layer& s) {
+__device__ inline double gather(i64 output, int split, int splits, const Layer& s) {
   const i64 group_image = s.image_channels / s.groups, group_windows = s.window_channels / s.groups;
   const Place window = Place::of(output, s.out, s.window_channels);
   Place pixel{window.outer, {}, window.channel / group_windows * group_image};
@@ -91,7 +91,7 @@ inline double gather(i64 output, int split, int splits, const Layer& s) {
   return sum;
 }
 
-inline double scatter(i64 output, int split, int splits, const Layer& s) {
+__device__ inline double scatter(i64 output, int split, int splits, const Layer& s) {
   const i64 group_image = s.image_channels / s.groups, group_windows = s.window_channels / s.groups;
   const i64 taps = s.taps[0] * s.taps[1] * s.taps[2];
   const Place pixel = Place::of(output, s.size, s.image_channels);
@@ -116,11 +116,11 @@ inline double scatter(i64 output, int split, int splits, const Layer& s) {
 }
 
 // How many windows of a row have this tap before `column` of the image.
-inline i64 windows_before(i64 column, i64 tap, const Layer& s) {
+__device__ inline i64 windows_before(i64 column, i64 tap, const Layer& s) {
   return min(s.out[2], (max(0ll, column - under(0, tap, 2, s)) + s.stride[2] - 1) / s.stride[2]);
 }
 
-inline double wgrad(i64 output, int split, int splits, const Layer& s) {
+__device__ inline double wgrad(i64 output, int split, int splits, const Layer& s) {
   const i64 group_image = s.image_channels / s.groups, group_windows = s.window_channels / s.groups;
   const Place tap = Place::of(output, s.taps, group_image);
   const i64 begin = windows_before(0, tap.at[2], s), end = windows_before(s.size[2], tap.at[2], s);
@@ -146,7 +146,7 @@ inline double wgrad(i64 output, int split, int splits, const Layer& s) {
   return sum;
 }
 
-inline double bias_gradient(i64 channel, int split, int splits, const Layer& s) {
+__device__ inline double bias_gradient(i64 channel, int split, int splits, const Layer& s) {
   const i64 pixels = s.batch * s.out[0] * s.out[1] * s.out[2];
   double sum = 0;
 #pragma unroll 8
@@ -155,7 +155,7 @@ inline double bias_gradient(i64 channel, int split, int splits, const Layer& s) 
   return sum;
 }
 
-inline double share_of(i64 output, int split, int splits, const Layer& s) {
+__device__ inline double share_of(i64 output, int split, int splits, const Layer& s) {
   if constexpr (OPERATION == GATHER) return gather(output, split, splits, s);
   if constexpr (OPERATION == SCATTER) return scatter(output, split, splits, s);
   if constexpr (OPERATION == WGRAD) return wgrad(output, split, splits, s);

@@ -21,7 +21,7 @@ struct Check {
 };
 
 // By the definitions.
-inline float activated(float x, const Check& c) {
+__device__ inline float activated(float x, const Check& c) {
   if (c.activation == RELU) return x < 0 ? 0 : x;
   if (c.activation == RELU6) return x < 0 ? 0 : x > 6 ? 6 : x;
   if (c.activation == LEAKY_RELU) return x < 0 ? c.negative_slope * x : x;
@@ -34,14 +34,14 @@ inline float activated(float x, const Check& c) {
   return x;
 }
 
-inline float expected_at(i64 i, const Check& c) {
+__device__ inline float expected_at(i64 i, const Check& c) {
   const float sum = c.expected[i - c.first] + (c.bias ? Vector<1>::load(c.bias + i % c.channels)[0] : 0);
   const float residual = c.residual ? Vector<1>::load(c.residual + i)[0] : 0;
   return c.residual_after ? activated(sum, c) + residual : activated(sum + residual, c);
 }
 
 // A weight gradient of very many pixels can outgrow f16. An infinity stands for any sum that rounds to it.
-inline float error_of(float found, float expected) {
+__device__ inline float error_of(float found, float expected) {
   constexpr float F16_OVERFLOW = 65520;
   if (DTYPE == F16 && isinf(found)) found = copysignf(fmaxf(F16_OVERFLOW, fabsf(expected)), found);
   return fabsf(found - expected);

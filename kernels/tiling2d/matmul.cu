@@ -28,13 +28,14 @@ struct MatrixPanel : Panel<EXTENT, WIDTH, ALONG_DEPTH> {
   i64 pitch;
   int extent;
 
-  MatrixPanel(const Element* start, const Matrices& matrices, u32 outer, u32 inner, int first_line, int lines)
+  __device__ MatrixPanel(const Element* start, const Matrices& matrices, u32 outer, u32 inner, int first_line,
+                         int lines)
       : pitch(matrices.pitch), extent(lines - first_line) {
     next = start + outer * matrices.batch_stride[0] + inner * matrices.batch_stride[1] +
            first_line * (ALONG_DEPTH ? pitch : 1) + this->outer(0) * pitch + this->inner(0);
   }
 
-  void fetch(int remaining) {
+  __device__ void fetch(int remaining) {
 #pragma unroll
     for (int i = 0; i < this->COUNT; ++i) {
       const i64 offset = i * THREADS / this->LINE * pitch + i * THREADS % this->LINE * WIDTH;

@@ -32,12 +32,12 @@ static_assert(sizeof(Storage) == SHARED_BYTES);
 using ThreadSums = float[THREAD_ROWS][THREAD_COLUMNS];
 
 // The tile's row and column of a thread's sum (i, j).
-inline int row_of(int i) {
+__device__ inline int row_of(int i) {
   const int down =
       threadIdx.x / 32 / (THREADS_ACROSS / LANES_ACROSS) * (32 / LANES_ACROSS) + lane_index() / LANES_ACROSS;
   return (i / 4 * THREADS_DOWN + down) * 4 + i % 4;
 }
-inline int column_of(int j) {
+__device__ inline int column_of(int j) {
   const int across = threadIdx.x / 32 % (THREADS_ACROSS / LANES_ACROSS) * LANES_ACROSS + lane_index() % LANES_ACROSS;
   return (j / 4 * THREADS_ACROSS + across) * 4 + j % 4;
 }
@@ -51,13 +51,13 @@ struct Panel {
   Vector<WIDTH> held[COUNT];
 
   // Where there are more threads than vectors, the others idle.
-  static bool busy() { return TOTAL >= THREADS || threadIdx.x < TOTAL; }
-  static int inner(int i) { return (threadIdx.x + i * THREADS) % LINE * WIDTH; }
-  static int outer(int i) { return (threadIdx.x + i * THREADS) / LINE; }
-  static int line(int i) { return ALONG_DEPTH ? outer(i) : inner(i); }
-  static int depth(int i) { return ALONG_DEPTH ? inner(i) : outer(i); }
+  __device__ static bool busy() { return TOTAL >= THREADS || threadIdx.x < TOTAL; }
+  __device__ static int inner(int i) { return (threadIdx.x + i * THREADS) % LINE * WIDTH; }
+  __device__ static int outer(int i) { return (threadIdx.x + i * THREADS) / LINE; }
+  __device__ static int line(int i) { return ALONG_DEPTH ? outer(i) : inner(i); }
+  __device__ static int depth(int i) { return ALONG_DEPTH ? inner(i) : outer(i); }
 
-  void commit(float (&to)[TILE_DEPTH][EXTENT + 4]) const {
+  __device__ void commit(float (&to)[TILE_DEPTH][EXTENT + 4]) const {
     if (!busy()) return;
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
@@ -74,7 +74,7 @@ struct Panel {
 struct Factors {
   alignas(16) float a[THREAD_ROWS], b[THREAD_COLUMNS];
 
-  void read(const Storage& storage, int buffer, int k) {
+  __device__ void read(const Storage& storage, int buffer, int k) {
 #pragma unroll
     for (int i = 0; i < THREAD_ROWS; i += 4)
       *reinterpret_cast<float4*>(a + i) = *reinterpret_cast<const float4*>(&storage.a[buffer][k][row_of(i)]);
@@ -86,7 +86,7 @@ struct Factors {
 
 // sums += a b^T. `fetch(k)` fills both panels from depth k on, with zeros past the end.
 template <class A, class B, class Fetch>
-inline void add_product(ThreadSums& sums, int depth, const A& a, const B& b, Fetch fetch) {
+__device__ inline void add_product(ThreadSums& sums, int depth, const A& a, const B& b, Fetch fetch) {
   Storage& storage = *reinterpret_cast<Storage*>(shared_memory);
   const auto publish = [&](int buffer) {
     a.commit(storage.a[buffer]);
@@ -123,7 +123,7 @@ inline void add_product(ThreadSums& sums, int depth, const A& a, const B& b, Fet
 }
 
 // Stores the tile's first `rows` x `columns` sums at `to`.
-inline void store_tile(const ThreadSums& sums, Element* to, i64 pitch, i64 rows, int columns) {
+__device__ inline void store_tile(const ThreadSums& sums, Element* to, i64 pitch, i64 rows, int columns) {
 #pragma unroll
   for (int i = 0; i < THREAD_ROWS; ++i)
 #pragma unroll

@@ -11,7 +11,7 @@ static_assert(DTYPE == F32);
 
 // COUNT elements of a row, in runs of 4 that lie GAP apart.
 template <int GAP, int COUNT>
-inline void read_runs(u32 (&values)[COUNT], const Element* first) {
+__device__ inline void read_runs(u32 (&values)[COUNT], const Element* first) {
 #pragma unroll
   for (int i = 0; i < COUNT; i += 4) {
     const Chunk run = Chunk::load(first + i / 4 * GAP);

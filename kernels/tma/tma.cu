@@ -104,8 +104,8 @@ struct Walk {
   int last_position;  // that a load has data for
 };
 
-inline u32 first_tile() { return blockIdx.x / SPLIT_K; }
-inline u32 cluster_rank() { return blockIdx.x % SPLIT_K; }
+__device__ inline u32 first_tile() { return blockIdx.x / SPLIT_K; }
+__device__ inline u32 cluster_rank() { return blockIdx.x % SPLIT_K; }
 
 // This block's share of a tile's depth.
 struct Share {
@@ -115,7 +115,7 @@ struct Share {
   u32 first_load;
   int loads;
 
-  Share(const Walk& walk, const Phase& phase) {
+  __device__ Share(const Walk& walk, const Phase& phase) {
     int all_loads = walk.loads;
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) reloaded[axis] = walk.reloaded[axis].value;
@@ -131,10 +131,10 @@ struct Share {
     loads = all_loads * (cluster_rank() + 1) / SPLIT_K - first_load;
   }
 
-  u32 shifted_taps() const { return UNEVEN ? max(shifted_high * shifted_wide, 1) : SHIFTED_TAPS; }
+  __device__ u32 shifted_taps() const { return UNEVEN ? max(shifted_high * shifted_wide, 1) : SHIFTED_TAPS; }
 
   // In bytes, from the start of an x slot. A row of the filter has SHIFTED_WIDE taps, or one less.
-  u32 shift_of(u32 tap, const Walk& walk) const {
+  __device__ u32 shift_of(u32 tap, const Walk& walk) const {
     constexpr int FEWER = SHIFTED_WIDE > 1 ? SHIFTED_WIDE - 1 : 1;
     const u32 down = shifted_wide == SHIFTED_WIDE ? tap / SHIFTED_WIDE : tap / FEWER;
     return down * walk.shift_down + (tap - down * shifted_wide) * walk.shift_across;
@@ -146,7 +146,7 @@ struct Load {
   int channel;
   int tap[3] = {};
 
-  Load(const Walk& walk, const Share& share) {
+  __device__ Load(const Walk& walk, const Share& share) {
     u32 number = share.first_load;
     if constexpr (RELOADS && SPLIT_K > 1) {
 #pragma unroll
@@ -162,7 +162,7 @@ struct Load {
     channel = number * SLICE_CHANNELS;
   }
 
-  void advance(const Share& share) {
+  __device__ void advance(const Share& share) {
     if constexpr (RELOADS) {
 #pragma unroll
       for (int axis = 2; axis >= 0; --axis) {
@@ -177,7 +177,8 @@ struct Load {
 // ---- Producers
 
 // Starts one load of x. `corner` is where the tile's first tap lies in the input.
-inline void fetch_x(const XRing& ring, const TensorMap& x, const Walk& walk, const Origin& corner, const Load& load) {
+__device__ inline void fetch_x(const XRing& ring, const TensorMap& x, const Walk& walk, const Origin& corner,
+                               const Load& load) {
   const int moved[3] = {load.tap[0] * walk.dilation[0], load.tap[1] * walk.dilation[1], load.tap[2] * walk.dilation[2]};
   if constexpr (RUN_RANK > 0) {
     load_im2col<RUN_RANK, (MULTICAST > 1)>(ring.destination(), x, load.channel, corner.image, corner.at, moved);
@@ -195,7 +196,7 @@ inline void fetch_x(const XRing& ring, const TensorMap& x, const Walk& walk, con
   }
 }
 
-inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk& walk) {
+__device__ inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk& walk) {
   XRing ring{walk.x_slots};
   for (u32 tile = first_tile(); tile < tiles.count; tile += gridDim.x) {
     Origin corner = tiles.origin(tile);
@@ -227,8 +228,8 @@ inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk& walk) {
 }
 
 // Starts the load of one step's weights. `tap` is its number in the filter.
-inline void fetch_w(const WRing& ring, const TensorMap& w, const Tiles& tiles, const Origin& origin, int in_channel,
-                    int tap) {
+__device__ inline void fetch_w(const WRing& ring, const TensorMap& w, const Tiles& tiles, const Origin& origin,
+                               int in_channel, int tap) {
   if constexpr (W_TRANSPOSED) {
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
@@ -239,7 +240,7 @@ inline void fetch_w(const WRing& ring, const TensorMap& w, const Tiles& tiles, c
   }
 }
 
-inline void load_w(const TensorMap& w, const Tiles& tiles, const Walk& walk) {
+__device__ inline void load_w(const TensorMap& w, const Tiles& tiles, const Walk& walk) {
   const int taps_high = walk.reloaded[1].value * SHIFTED_HIGH;
   const int taps_wide = walk.reloaded[2].value * SHIFTED_WIDE;
   WRing ring{walk.w_slots};
@@ -273,7 +274,7 @@ inline void load_w(const TensorMap& w, const Tiles& tiles, const Walk& walk) {
 constexpr int K_STEP_CHUNKS = K_STEP_BYTES / 16;
 
 // Starts the products of one step. `x` and `w` are addresses in shared memory. The first step overwrites the sums.
-inline void start_products(TileSums& sums, u32 x, u32 w, int warpgroup, const Walk& walk, bool first_step) {
+__device__ inline void start_products(TileSums& sums, u32 x, u32 w, int warpgroup, const Walk& walk, bool first_step) {
   const SharedMatrix weights =
       W_TRANSPOSED ? SharedMatrix::transposed_at<PANEL_ROW_BYTES>(w, PANEL_BYTES) : SharedMatrix::at<ROW_BYTES>(w);
   const SharedMatrix pixels = X_IN_PLANES ? SharedMatrix::transposed_at<128>(x, X_PANEL_BYTES)
@@ -304,7 +305,7 @@ inline void start_products(TileSums& sums, u32 x, u32 w, int warpgroup, const Wa
 
 // One step in f32, from start to end. It calls done_reading() once x is in the registers and the products have started.
 template <class DoneReading>
-inline void add_f32_step(TileSums& sums, u32 x, u32 w, const Walk& walk, DoneReading done_reading) {
+__device__ inline void add_f32_step(TileSums& sums, u32 x, u32 w, const Walk& walk, DoneReading done_reading) {
   // Past the last position lies whatever was there before, which might be taken for a sum to recompute.
   const u32 position = min(first_row(0) + lane_index() % 16, walk.last_position);
   const u32 row = (x + position / 8 * walk.octet_pitch) / ROW_BYTES + position % 8;
@@ -325,7 +326,7 @@ struct Rings {
   u32 x_in_use = 0, w_in_use = 0;  // by the products in flight
 
   // Once the step before is done.
-  void next_w(bool first_step) {
+  __device__ void next_w(bool first_step) {
     if constexpr (RESIDENT_WEIGHTS) {
       w.advance_in_lap();
     } else {
@@ -335,13 +336,13 @@ struct Rings {
     }
   }
 
-  void next_x() {
+  __device__ void next_x() {
     x_in_use = x.empty();
     x.advance();
   }
 
   // Past the slots of a tile that the other consumer takes.
-  void skip_tile(const Tiles& tiles, const Walk& walk, u32 tile) {
+  __device__ void skip_tile(const Tiles& tiles, const Walk& walk, u32 tile) {
     const Share share(walk, tiles.origin(tile).phase);
     x.skip(share.loads);
     if constexpr (!RESIDENT_WEIGHTS) w.skip(share.loads * share.shifted_taps());
@@ -349,8 +350,8 @@ struct Rings {
 };
 
 // One step, at shifted tap number `tap` of the current load. Its products stay in flight while the next step's start.
-inline void run_step(TileSums& sums, Rings& rings, const Walk& walk, const Share& share, int warpgroup, u32 tap,
-                     bool is_first_load) {
+__device__ inline void run_step(TileSums& sums, Rings& rings, const Walk& walk, const Share& share, int warpgroup,
+                                u32 tap, bool is_first_load) {
   const u32 x = rings.x.address + share.shift_of(tap, walk);
   const bool first_step = is_first_load && tap == 0;
   if constexpr (DTYPE == F32) {
@@ -366,8 +367,8 @@ inline void run_step(TileSums& sums, Rings& rings, const Walk& walk, const Share
 }
 
 // The main loop: the sums of a consumer's tile number `round`, over this block's loads.
-inline void sum_tile(TileSums& sums, Rings& rings, const Tiles& tiles, const Walk& walk, u32 tile, int consumer,
-                     int warpgroup, u32 round) {
+__device__ inline void sum_tile(TileSums& sums, Rings& rings, const Tiles& tiles, const Walk& walk, u32 tile,
+                                int consumer, int warpgroup, u32 round) {
   const Share share(walk, tiles.origin(tile).phase);
   LongSum<TileSums> long_sum;
   if constexpr (DTYPE == F32) clear(sums);
@@ -408,14 +409,15 @@ struct Nothing {
 };
 using OriginalsIfF32 = Select<DTYPE == F32, Originals, Nothing>::Type;
 template <class Sums, class Passed>
-inline void recompute_overflows(Sums& sums, const Passed& originals, const Tiles& tiles, u32 tile, u32 first = 0,
-                                u32 step = 1) {
+__device__ inline void recompute_overflows(Sums& sums, const Passed& originals, const Tiles& tiles, u32 tile,
+                                           u32 first = 0, u32 step = 1) {
   if constexpr (DTYPE == F32) recompute_in_tile(sums, originals, tiles, tile, first, step);
 }
 
 // The end of a tile under split-K. The epilogue follows the reduction.
-inline void reduce_and_store(const TileSums& sums, const OriginalsIfF32& originals, const TileEpilogue& tile_epilogue,
-                             const Tiles& tiles, u32 tile, const Walk& walk) {
+__device__ inline void reduce_and_store(const TileSums& sums, const OriginalsIfF32& originals,
+                                        const TileEpilogue& tile_epilogue, const Tiles& tiles, u32 tile,
+                                        const Walk& walk) {
   const Origin origin = tiles.origin(tile);
   OwnedSums totals;
   reduce_over_cluster(totals, sums, walk.staging.offset, cluster_rank());
@@ -426,8 +428,8 @@ inline void reduce_and_store(const TileSums& sums, const OriginalsIfF32& origina
             [&](int i, const FragmentPlace& place) { store_fragment(totals[i], place, tiles, origin); });
 }
 
-inline void consume(const OriginalsIfF32& originals, const Epilogue& epilogue, const Tiles& tiles, const Walk& walk,
-                    int warp) {
+__device__ inline void consume(const OriginalsIfF32& originals, const Epilogue& epilogue, const Tiles& tiles,
+                               const Walk& walk, int warp) {
   const int consumer = CONSUMERS > 1 ? warp / CONSUMER_WARPS : 0;
   const int warpgroup = WARPGROUPS > 1 ? warp / 4 % WARPGROUPS : 0;
   Rings rings{{walk.x_slots}, {walk.w_slots}};

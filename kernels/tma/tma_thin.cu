@@ -26,7 +26,7 @@ constexpr bool WHOLE_WORDS = PIXEL_PITCH % PER_WORD == 0;
 constexpr int HELD_K_STEPS = DTYPE == F32 ? 4 : K_STEPS <= 12 ? 12 : 8;  // whose inputs are in registers at once
 
 // Of element `in_run` of a filter row.
-inline i64 weight_offset(u32 channel, u32 filter_row, int in_run, int out_channels) {
+__device__ inline i64 weight_offset(u32 channel, u32 filter_row, int in_run, int out_channels) {
   if constexpr (!SCATTERS) return (i64(channel) * FILTER_ROWS + filter_row) * RUN + in_run;
   constexpr int TAPS = FILTER_ROWS * TAPS_WIDE;
   const int tap = filter_row * TAPS_WIDE + u32(in_run) / IN_CHANNELS;
@@ -34,7 +34,7 @@ inline i64 weight_offset(u32 channel, u32 filter_row, int in_run, int out_channe
 }
 
 // This thread's word of chunk `chunk` of the depth, for the pixel whose run starts at `run`.
-inline u32 input_word(const Element* run, int chunk) {
+__device__ inline u32 input_word(const Element* run, int chunk) {
   if (chunk >= CHUNKS) return 0;
   const int filter_row = chunk / ROW_CHUNKS;
   const Element* from =
@@ -46,7 +46,8 @@ inline u32 input_word(const Element* run, int chunk) {
 // COUNT k-steps from `first` on. `upper` and `lower` are the runs of this thread's pixels in a fragment's two halves.
 // `meanwhile()` runs while their products do.
 template <int COUNT, class Meanwhile>
-inline void add_k_steps(ProductSums& sums, int first, const Element* upper, const Element* lower, Meanwhile meanwhile) {
+__device__ inline void add_k_steps(ProductSums& sums, int first, const Element* upper, const Element* lower,
+                                   Meanwhile meanwhile) {
   u32 inputs[COUNT][4];
 #pragma unroll
   for (int k = 0; k < COUNT; ++k) {

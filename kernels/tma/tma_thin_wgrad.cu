@@ -38,13 +38,13 @@ struct Work {
   u32 split = blockIdx.x;
   int first_weight, first_channel;
 
-  explicit Work(const ThinFilter& filter) {
+  __device__ explicit Work(const ThinFilter& filter) {
     first_weight = filter.depth_tiles.peel(split) * TILE_M;
     first_channel = filter.channel_tiles.peel(split) * WGMMA_N;
   }
 
   // In the filter, filled up: the weight that a row of this thread's stands for.
-  u32 weight(int repeat, int half) const {
+  __device__ u32 weight(int repeat, int half) const {
     return first_weight + first_row(repeat) + (WHOLE_WORDS ? 2 * fragment_row(0) + half : fragment_row(half));
   }
 };
@@ -53,7 +53,7 @@ struct Work {
 struct Starts {
   int of[M_REPEATS][2];
 
-  Starts(const ThinFilter& filter, const Work& work) {
+  __device__ Starts(const ThinFilter& filter, const Work& work) {
 #pragma unroll
     for (int row = 0; row < 2 * M_REPEATS; ++row) {
       const u32 weight = work.weight(row / 2, row % 2);
@@ -66,7 +66,7 @@ struct Starts {
 };
 
 // This thread's words of a fragment at two neighbouring positions, one for each of its rows.
-inline void gather(u32* words, const Element* patch, const int (&starts)[2], int position) {
+__device__ inline void gather(u32* words, const Element* patch, const int (&starts)[2], int position) {
   const Element *left = patch + position_start(position), *right = patch + position_start(position + 1);
   if constexpr (WHOLE_WORDS) {
     const u32 of_left = Vector<2>::load(left + starts[0]).words[0],
@@ -80,7 +80,7 @@ inline void gather(u32* words, const Element* patch, const int (&starts)[2], int
 }
 
 // HELD_K_STEPS k-steps from `first` on.
-inline void add_k_steps(TileSums& sums, u32 slot, const Starts& starts, int first) {
+__device__ inline void add_k_steps(TileSums& sums, u32 slot, const Starts& starts, int first) {
   const auto* patch = static_cast<const Element*>(__cvta_shared_to_generic(slot + PANELS * PANEL_BYTES));
   u32 inputs[HELD_K_STEPS][M_REPEATS][4];
 #pragma unroll
@@ -107,7 +107,7 @@ struct WeightPlace {
   bool exists;
   i64 first, pitch;
 
-  WeightPlace(const ThinFilter& filter, u32 filled_weight) {
+  __device__ WeightPlace(const ThinFilter& filter, u32 filled_weight) {
     u32 filter_row = filled_weight;
     const u32 in_run = filter.filled_run.peel(filter_row) - SHIFT;
     const u32 weight = filter_row * filter.run + in_run;
@@ -122,7 +122,8 @@ struct WeightPlace {
   }
 };
 
-inline void consume(const Gradient& gradient, const Steps& steps, const ThinFilter& filter, const Work& work) {
+__device__ inline void consume(const Gradient& gradient, const Steps& steps, const ThinFilter& filter,
+                               const Work& work) {
   const Starts starts(filter, work);
   await_previous_kernel();
   TileSums sums = {};

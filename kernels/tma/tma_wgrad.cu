@@ -54,7 +54,7 @@ struct Box {
   int channel, tap[3];
 
   Box() = default;
-  Box(const Filter& filter, u32 number) : exists(number < filter.boxes) {
+  __device__ Box(const Filter& filter, u32 number) : exists(number < filter.boxes) {
     channel = filter.slices.peel(number) * PANEL_CHANNELS;
 #pragma unroll
     for (int axis = 2; axis >= 0; --axis) tap[axis] = filter.box_taps[axis].peel(number);
@@ -67,17 +67,18 @@ struct Work {
   u32 split = blockIdx.x / SPLIT_K, cluster_rank = blockIdx.x % SPLIT_K;
   int first_box, first_channel, bundle;  // the output channel is counted within the bundle
 
-  explicit Work(const Filter& filter) {
+  __device__ explicit Work(const Filter& filter) {
     if (SHARES_X) first_channel = filter.channel_tiles.peel(split) * 64 * WARPGROUPS_DOWN;
     first_box = filter.box_tiles.peel(split) * X_BOXES;
     if (!SHARES_X) first_channel = filter.channel_tiles.peel(split) * 64 * WARPGROUPS_DOWN;
     bundle = filter.bundles.peel(split);
   }
 
-  u32 share() const { return split * SPLIT_K + cluster_rank; }
+  __device__ u32 share() const { return split * SPLIT_K + cluster_rank; }
 };
 
-inline void load(const TensorMap& x, const TensorMap& dy, const Steps& steps, const Filter& filter, const Work& work) {
+__device__ inline void load(const TensorMap& x, const TensorMap& dy, const Steps& steps, const Filter& filter,
+                            const Work& work) {
   Box boxes[X_BOXES];
   int bytes = WARPGROUPS_DOWN * DY_BOX_BYTES;
 #pragma unroll
@@ -106,7 +107,8 @@ inline void load(const TensorMap& x, const TensorMap& dy, const Steps& steps, co
 }
 
 // The main loop, for the warpgroup that has this box of dy and these of x.
-inline void sum_steps(ProductSums& sums, const Steps& steps, const Filter& filter, u32 share, int dy_box, int x_box) {
+__device__ inline void sum_steps(ProductSums& sums, const Steps& steps, const Filter& filter, u32 share, int dy_box,
+                                 int x_box) {
   const int dy_offset = dy_box * DY_BOX_BYTES, x_offset = WARPGROUPS_DOWN * DY_BOX_BYTES + x_box * filter.box_pitch;
   XRing ring{steps.slots};
   const int count = steps.of_share(share);
@@ -140,7 +142,7 @@ struct Target {
   i64 row_start[2];      // for each half of a fragment: its output channel's first weight
   int group_channel[2];  // and its group's first input channel in the bundle, or else one that none reaches
 
-  Target(const Filter& filter, const Gradient& gradient, const Work& work, int dy_box, int x_box)
+  __device__ Target(const Filter& filter, const Gradient& gradient, const Work& work, int dy_box, int x_box)
       : filter(filter), gradient(gradient), split(work.split), first_box(work.first_box + x_box) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -155,7 +157,7 @@ struct Target {
 
   // COUNT sums of one half, from column `in_panel` of a panel of the product on.
   template <int COUNT>
-  void store(const float* sums, int half, int panel, int in_panel) const {
+  __device__ void store(const float* sums, int half, int panel, int in_panel) const {
     const Box box(filter, first_box + panel / BOX_TAPS);
     const int tap_high = box.tap[1] + panel % BOX_TAPS;
     const int channel = box.channel + in_panel - group_channel[half];
@@ -167,7 +169,7 @@ struct Target {
   }
 
   // Two fragments. Neighbouring lanes trade sums first, so that each has four to store at once.
-  void store(const Fragment& left, const Fragment& right, u32 number) const {
+  __device__ void store(const Fragment& left, const Fragment& right, u32 number) const {
     const bool odd = lane_index() % 2;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -184,8 +186,8 @@ struct Target {
   }
 };
 
-inline void consume(const Gradient& gradient, const Steps& steps, const Filter& filter, const Work& work,
-                    int warpgroup) {
+__device__ inline void consume(const Gradient& gradient, const Steps& steps, const Filter& filter, const Work& work,
+                               int warpgroup) {
   const int dy_box = warpgroup % WARPGROUPS_DOWN, x_box = warpgroup / WARPGROUPS_DOWN * PRODUCT_BOXES;
   await_previous_kernel();
   TileSums sums;

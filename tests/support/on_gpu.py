@@ -30,10 +30,10 @@ def build_all(plans):
     return [all(built[launch.binary] for launch in plan.launches) for plan in plans]
 
 
-def run_plan(case, plan, sample, in_place=False):
+def run_plan(case, plan, sample, in_place=False, run=None):
     """By role: the image of each expected result, and its memory as the kernels left it.
 
-    `in_place` makes the residual the output, if the two are laid out alike.
+    `in_place` makes the residual the output, if the two are laid out alike. `run` takes the place of the launcher.
     """
     import cupy as cp
 
@@ -45,7 +45,7 @@ def run_plan(case, plan, sample, in_place=False):
         device["y"] = device["residual"]
     addresses = {name: device[name].data.ptr + laid_out[name].start * host[name].itemsize for name in host}
     workspace = cp.asarray(np.full(plan.workspace_bytes, 0xFF, np.uint8))
-    Launcher(plan, 0).run(addresses | {"workspace": workspace.data.ptr}, 0)
+    (run or Launcher(plan, 0).run)(addresses | {"workspace": workspace.data.ptr}, 0)
     return {name: (laid_out[name], device[name].get().view(host[name].dtype)) for name in written}
 
 
