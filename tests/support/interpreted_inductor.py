@@ -9,10 +9,11 @@ from torch._inductor import compile_fx
 from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch._inductor.virtualized import V
 
-from convbench.torch.compile import layouts
+from convbench.torch.compile import layouts, traced_strides
 
 LOWERINGS = {
     layouts.innermost: lambda x, axis: x.movedim(axis, -1).contiguous().movedim(-1, axis),
+    traced_strides.in_stride_order: lambda x, order: x,
     layouts.channels_first: lambda y: y.movedim(-1, 1),
 }
 

@@ -6,6 +6,7 @@ test_accelerate_gpu.py runs `OnAnyDevice` on a GPU as well.
 import copy
 import io
 import pickle
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -339,6 +340,40 @@ def test_a_transposed_layer_is_still_pytorchs_in_every_other_way(bench, ran):
     assert len(ran) == 3
     agree(torch.jit.script(model)(x), twin(x))
     agree(model(x), twin(x))
+
+
+def test_a_transposed_layer_whose_forward_is_wrapped_still_copies(bench):
+    layer, x = nn.ConvTranspose1d(4, 4, 3, 2).eval(), torch.randn(2, 4, 5)
+    twin = copy.deepcopy(layer)
+    accelerate(layer, x)
+    layer.inner, layer.forward = layer.forward, partial(doubled, layer)
+    for each in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        agree(each(x), 2 * twin(x))
+    restore(layer)
+    layer.forward = vars(layer).pop("inner")
+    agree(pickle.loads(pickle.dumps(layer))(x), twin(x))
+
+
+def doubled(layer, x):
+    return 2 * layer.inner(x)
+
+
+def test_batched_gradients_and_the_strides_of_dx_are_pytorchs(bench):
+    layer, x = nn.Conv2d(2, 2, 2).to(memory_format=torch.channels_last), torch.randn(1, 2, 3, 3, requires_grad=True)
+    twin = copy.deepcopy(layer)
+    accelerate(layer, x)
+    agree(*(torch.autograd.functional.jacobian(each, x, vectorize=True) for each in (layer, twin)))
+    agree(*(gradients(each, x)[0] for each in (layer, twin)))
+
+
+@pytest.mark.usefixtures("fresh_backend")
+def test_a_size_that_lost_stays_lost_once_another_wins(bench, ran):
+    case = tiny()
+    for bench.times, x in (WIN[::-1], case.x), (WIN, case.x[:1]):
+        accelerate(case.model, x)
+    ran.clear()
+    case.model(case.x)
+    assert not ran
 
 
 def test_a_method_of_a_module_serves_as_the_model(bench):

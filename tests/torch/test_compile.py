@@ -9,7 +9,7 @@ from convbench import select
 from convbench.device import KNOWN_DEVICES
 from convbench.errors import InputError
 from convbench.torch import compile_report
-from convbench.torch.compile import decisions, operator, records
+from convbench.torch.compile import decisions, layouts, operator, records
 from convbench.torch.compile.backend import backend
 
 
@@ -52,6 +52,23 @@ class TestOnTheCpu(OnAnyDevice):
             agree(compiled(x), model(x))
         assert fused()[-1] == "scale bias silu residual after"
         assert not ran
+
+    def test_a_convolution_inside_a_branch_is_left(self, ready):
+        def branching(m, x):
+            return torch.cond(x.sum() > 0, lambda y: m.other(y).sin(), lambda y: y.cos(), (m.conv(x),))
+
+        model, compiled, x = ready(usual(branching))
+        with torch.no_grad():
+            agree([compiled(x), compiled(-x)], [model(x), model(-x)])
+        assert [each.reason for each in compile_report().decisions] == ["it is inside torch.cond or the like", ""]
+
+    @pytest.mark.parametrize(("view", "restrided"), [(torch.clone, 1), (lambda y: y.as_strided((4, 5), (7, 1)), 0)])
+    def test_saved_tensors_keep_their_strides_where_those_matter(self, ready, monkeypatch, view, restrided):
+        calls = []
+        monkeypatch.setattr(layouts, "save_channels_last", calls.append)
+        _, compiled, x = ready(usual(lambda m, x: view(m.conv(x)).sin()))
+        compiled(x)
+        assert len(calls) == restrided
 
     @torch.no_grad()
     def test_the_programs_own_last_pass_still_runs(self, ready):

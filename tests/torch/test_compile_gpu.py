@@ -31,6 +31,13 @@ from convbench.torch import compile_report
 pytestmark = pytest.mark.gpu
 
 BLOCK, _ = EPILOGUES["BatchNorm, residual, activation"]
+DEPEND_ON_STRIDES = {
+    "a view that is made again": lambda m, x: (
+        (y := m.conv(x)).as_strided((2, 16, 45), (1440, 90, 2)).sin() + y.sin()[..., :45]
+    ),
+    "a branch": lambda m, x: torch.cond(x.sum() > 0, lambda y: m.other(y).sin(), torch.cos, (m.conv(x),)),
+    "a cropped output": lambda m, x: m.conv(x)[..., :80],
+}
 PROGRAM = """
 import sys, torch
 from torch._dynamo.utils import counters
@@ -75,6 +82,19 @@ class TestOnTheGpu(OnAnyDevice):
         assert not copies
         agree(actual, expected, 3 * CLOSE[torch.float16])
         assert actual[0].stride() == expected[0].stride()
+
+    @pytest.mark.parametrize("function", DEPEND_ON_STRIDES.values(), ids=DEPEND_ON_STRIDES)
+    def test_what_depends_on_strides_sees_those_of_eager_mode(self, ready, function):
+        model, compiled, x = ready(Model(function, conv=conv(nn.Conv1d), other=conv(nn.Conv1d)), (90,))
+        agree(step(compiled, x), step(model, x))
+        with torch.no_grad():
+            assert compiled(x).stride() == model(x).stride()
+        assert compile_report().taken
+
+    @torch.no_grad()
+    def test_the_cpp_wrapper(self, ready):
+        model, compiled, x = ready(usual(BLOCK), options={"cpp_wrapper": True})
+        agree(compiled(x), model(x))
 
     @pytest.mark.parametrize("training", [False, True])
     def test_reduce_overhead_replays_graphs(self, ready, ran, training):

@@ -78,6 +78,11 @@ def is_functional(tensor: Any) -> bool:
     return torch._is_functional_tensor(tensor)
 
 
+def has_storage(tensor: Any) -> bool:
+    """Not so a batch of gradients under `is_grads_batched`, which has the class of a plain tensor."""
+    return torch._C._has_storage(tensor)
+
+
 def recogniser(tensors: Sequence[Any]) -> Callable[..., bool] | None:
     """A test, in one C call, for tensors of these classes, devices, dtypes, shapes, strides and flags.
 
@@ -112,7 +117,8 @@ def explicit_padding(layer: Any) -> list[int]:
 
 # ---- The compiler. Inductor takes seconds to import, so each function imports what it needs.
 
-LAST_PASS = "post_grad_custom_post_pass"  # the option of Inductor's that holds it
+# The options of Inductor's that hold a last pass: over both directions together, and then over each.
+JOINT_PASS, LAST_PASS = "joint_custom_post_pass", "post_grad_custom_post_pass"
 FOREACH_MULTIPLY = torch.ops.aten._foreach_mul.Scalar
 
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from convbench.library.arrays.torch_private import traced_as_by_inductor
 from convbench.plan.case import DEFAULT_SLOPE
-from convbench.torch.compile.nodes import CONVERT, aten, is_pointwise, value
+from convbench.torch.compile.nodes import COMMUTATIVE, CONVERT, aten, is_pointwise, value
 
 SPELLINGS: dict[str, tuple[Callable[[Any], Any], ...]] = {
     "relu": (functional.relu, partial(torch.clamp, min=0)),
@@ -26,7 +26,6 @@ SPELLINGS: dict[str, tuple[Callable[[Any], Any], ...]] = {
     "sigmoid": (torch.sigmoid,),
     "tanh": (torch.tanh,),
 }
-COMMUTATIVE = aten.add.Tensor, aten.mul.Tensor
 MAX_NODES = 16
 INPUT = "x"
 

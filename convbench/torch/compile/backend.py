@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -14,9 +14,9 @@ from convbench.cuda.compiler import PACKAGE, kernel_hash, nvrtc_version
 from convbench.cuda.driver import describe
 from convbench.errors import InputError
 from convbench.library import tables
-from convbench.library.arrays.torch_private import LAST_PASS, graph_pass_type, inductor_backend
+from convbench.library.arrays.torch_private import JOINT_PASS, LAST_PASS, graph_pass_type, inductor_backend
 from convbench.library.table import table_text
-from convbench.torch.compile import records
+from convbench.torch.compile import records, traced_strides
 from convbench.torch.compile.convolutions import BACKWARD
 from convbench.torch.compile.decisions import sweep_for
 from convbench.torch.compile.report import CompileReport
@@ -27,29 +27,43 @@ log = logging.getLogger("convbench")
 
 
 class Pass(graph_pass_type()):  # type: ignore[misc]
-    """Inductor has room for one last pass, so this first runs those that the program had put there."""
+    """Inductor has room for one pass in each place, so this first runs those that the program had put there."""
 
-    def __init__(self, record: records.Record, sweeps: bool, earlier: Sequence[Any]) -> None:
-        self._record, self._sweeps, self._earlier = record, sweeps, earlier
-        self._parts_seen: Counter[str] = Counter()
+    def __init__(self, own: Callable[[Any], None], identity: str, given: Any) -> None:
+        self._own, self._identity = own, identity
+        self._earlier = list(given) if isinstance(given, list | tuple) else [given] if given else []
 
     def __call__(self, graph: Any) -> None:
-        for each in self._earlier:
+        for each in (*self._earlier, self._own):
             each(graph)
-        kind = "backward" if graph.find_nodes(op="call_function", target=BACKWARD) else "forward"
-        if decisions := rewrite(graph, self._sweeps):
-            self._parts_seen[kind] += 1
-            self._record.note(f"{kind} {self._parts_seen[kind]}", decisions)
-            log.info("%s", CompileReport(decisions))
 
     def __deepcopy__(self, _: object) -> "Pass":
-        """Inductor copies its options, and all copies must write to one record."""
+        """Inductor copies its options, and all copies must work on one `Compilation`."""
         return self
 
     def uuid(self) -> str | None:
         """None keeps Inductor from caching, as an earlier pass with no identity would have."""
         earlier = [each.uuid() if isinstance(each, graph_pass_type()) else None for each in self._earlier]
-        return digest(self._record.identity, earlier) if all(earlier) else None
+        return digest(self._identity, earlier) if all(earlier) else None
+
+
+class Compilation:
+    """Of one of Dynamo's graphs. Inductor calls `survey` on its joint graph, and then `rewrite` on each part."""
+
+    def __init__(self, record: records.Record, sweeps: bool) -> None:
+        self._record, self._sweeps = record, sweeps
+        self._saves_as_traced = False
+        self._parts_seen: Counter[str] = Counter()
+
+    def survey(self, graph: Any) -> None:
+        self._saves_as_traced |= traced_strides.survey(graph)
+
+    def rewrite(self, graph: Any) -> None:
+        kind = "backward" if graph.find_nodes(op="call_function", target=BACKWARD) else "forward"
+        if decisions := rewrite(graph, self._sweeps, self._saves_as_traced):
+            self._parts_seen[kind] += 1
+            self._record.note(f"{kind} {self._parts_seen[kind]}", decisions)
+            log.info("%s", CompileReport(decisions))
 
 
 @cache
@@ -90,8 +104,6 @@ class Backend:
             raise InputError(f"tune: expected True or False, got {sweeps!r}")
         inductor = inductor_backend(mode, options)
         settings = inductor.get_compiler_config()
-        given = inductor.config.get(LAST_PASS) or settings.get(LAST_PASS) or []
-        earlier = list(given) if isinstance(given, list | tuple) else [given]
 
         key = _key(module, {"tune": sweeps, "freezing": settings["freezing"]})
         record = records.in_this_process.setdefault(key, records.Record(key))
@@ -99,7 +111,9 @@ class Backend:
             sweep_for(
                 (each.problem, each.ordinal) for each in record.decisions if each.problem and each.ordinal is not None
             )
-        inductor.config[LAST_PASS] = Pass(record, sweeps, earlier)
+        compilation = Compilation(record, sweeps)
+        for place, own in (JOINT_PASS, compilation.survey), (LAST_PASS, compilation.rewrite):
+            inductor.config[place] = Pass(own, record.identity, inductor.config.get(place) or settings.get(place))
         return inductor(module, example_inputs)
 
     def reset(self) -> None:

@@ -1,4 +1,4 @@
-"""The scales and biases of many layers, computed as one long vector each.
+"""A layer's scale and bias in fp32, from its epilogue's steps. They are computed on every call, and never go stale.
 
 Layers mostly get theirs in the same way, as from a BatchNorm's four parameters. So those parameters are joined end to
 end, the arithmetic runs once, and each layer takes its slice. As a `foreach` of a hundred parts it would take Triton
@@ -8,12 +8,63 @@ ten seconds to compile, and a tenth of a small model's time to run.
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
+from operator import mul
 from typing import Any, NamedTuple
 
+import torch
 from torch.fx import Node, map_arg
 
-from convbench.torch.compile.nodes import add_node, aten, is_pointwise, is_static, is_tensor, value
+from convbench.torch.compile.convolutions import Convolution
+from convbench.torch.compile.epilogues import SCALING, Epilogue
+from convbench.torch.compile.nodes import (
+    CONVERT,
+    add_node,
+    aten,
+    is_pointwise,
+    is_static,
+    is_tensor,
+    unconverted,
+    value,
+)
 from convbench.torch.compile.operator import JOIN_OPERATOR
+
+
+def _add_vector(term: Node) -> Node:
+    """Of one number, or of one for each channel."""
+    while term.target is aten.unsqueeze.default:
+        term = term.args[0]
+    if value(term).dim() > 1:
+        term = add_node(term.graph, aten.reshape.default, term, [-1])
+    return term if value(term).dtype == torch.float32 else add_node(term.graph, CONVERT, term, torch.float32)
+
+
+def _add_channel_count(convolution: Convolution) -> Node:
+    w, p = convolution.inputs["w"], convolution.problem
+    if not p.transposed:
+        return add_node(w.graph, aten.sym_size.int, w, 0)
+    return add_node(w.graph, mul, add_node(w.graph, aten.sym_size.int, w, 1), p.groups)
+
+
+def add_channel_terms(convolution: Convolution, epilogue: Epilogue) -> dict[str, Node]:
+    """The bias and the scale, if the epilogue has them, by their roles."""
+    graph, y = convolution.call.graph, value(convolution.result)
+    bias = convolution.bias and unconverted(convolution.bias, torch.float32)  # which autocast had cast
+    if not epilogue.channel_steps:
+        return {"bias": bias} if bias else {}
+
+    def filled(number: float) -> Node:
+        channels = y.shape[1] if is_static(y.shape[1:2]) else _add_channel_count(convolution)
+        return add_node(graph, aten.full.default, [channels], number, dtype=torch.float32, device=y.device)
+
+    scale, bias = None, bias and _add_vector(bias)
+    for operator, given in epilogue.channel_steps:
+        term = _add_vector(given) if isinstance(given, Node) else given
+        if operator in SCALING:
+            scale = add_node(graph, operator, scale or filled(1), term)
+            bias = bias and add_node(graph, operator, bias, term)
+        else:
+            bias = add_node(graph, operator, bias or filled(0), term)
+    return {role: node for role, node in (("bias", bias), ("scale", scale)) if node}
 
 
 class _OtherArithmeticError(Exception):

@@ -16,10 +16,9 @@ from convbench.plan.case import DEFAULT_SLOPE
 from convbench.problem import Problem
 from convbench.torch.compile.activations import activation_after
 from convbench.torch.compile.convolutions import Convolution
-from convbench.torch.compile.nodes import CONVERT, always_equal, aten, is_tensor, unconverted, value
+from convbench.torch.compile.nodes import COMMUTATIVE, CONVERT, always_equal, aten, is_tensor, unconverted, value
 
 SCALING, SHIFTING = (aten.mul.Tensor, aten.div.Tensor), (aten.add.Tensor, aten.sub.Tensor)
-COMMUTATIVE = aten.mul.Tensor, aten.add.Tensor
 IDLE = CONVERT, aten.clone.default, aten.alias.default
 
 

@@ -2,6 +2,7 @@
 
 The graph's fake tensors keep the strides that they were traced with, and only Inductor's buffers change. So Inductor
 still gives those strides to all that depends on them: the model's outputs, `as_strided`, and other people's operators.
+traced_strides.py sees to the rest.
 """
 
 import operator

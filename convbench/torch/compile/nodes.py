@@ -13,6 +13,7 @@ from convbench.library.arrays.torch_private import is_mutating, is_operator
 
 aten = torch.ops.aten
 CONVERT = torch.ops.prims.convert_element_type.default
+COMMUTATIVE = aten.add.Tensor, aten.mul.Tensor
 
 
 def value(node: Node) -> Any:

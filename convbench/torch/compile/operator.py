@@ -3,7 +3,7 @@
 All that it needs is in its arguments, since a graph may come from Inductor's cache with no pass having run.
 """
 
-import json
+from ast import literal_eval
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from convbench.library import tables
-from convbench.library.arguments import Options, hashable
+from convbench.library.arguments import Options
 from convbench.library.arrays.base import Signatures
 from convbench.library.call import CALLS_KEPT
 from convbench.library.conv import new_call
@@ -24,7 +24,7 @@ from convbench.torch.settings import tf32_allowed
 
 
 class Layer(NamedTuple):
-    """What the operator is told of a call, as JSON."""
+    """What the operator is told of a call. Its text has no double quote, which Inductor's C++ would not escape."""
 
     roles: tuple[str, ...]  # of its tensors
     options: Options  # less the extents that no tensor shows. `tf32` says whether the layer heeds the flags
@@ -35,7 +35,7 @@ class Layer(NamedTuple):
         defaults = Options._field_defaults
         named = self.options._asdict().items()
         options = {name: given for name, given in named if name not in defaults or given != defaults[name]}
-        return json.dumps([self.roles, options, self.varies])
+        return repr((self.roles, options, self.varies))
 
     def options_with(self, extents: Sequence[Any], tf32: bool = False) -> Options:
         options = self.options._replace(tf32=tf32)
@@ -46,9 +46,8 @@ class Layer(NamedTuple):
 
 @lru_cache(maxsize=CALLS_KEPT)
 def _layer(text: str) -> Layer:
-    roles, options, varies = json.loads(text)
-    fields: dict[str, Any] = {name: hashable(name, given) for name, given in options.items()}
-    return Layer(tuple(roles), Options(**fields), varies)
+    roles, options, varies = literal_eval(text)
+    return Layer(roles, Options(**options), varies)
 
 
 class _NoKernelError(Exception):

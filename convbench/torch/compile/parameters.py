@@ -1,20 +1,15 @@
-"""What the kernels need of a model's parameters: a scale and a bias in fp32, and weights that lie channels last.
+"""Weights that are cast or transposed on every call, and the scales and biases that no two layers get alike.
 
-They are computed on every call, so they never go stale. A launch for each would take longer than a small layer does,
-so those of many layers are computed together.
+A launch for each would take longer than a small layer does, so those of many layers share a `foreach`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from operator import mul
 from typing import Any
 
-import torch
 from torch.fx import Node
 
 from convbench.library.arrays.torch_private import FOREACH_MULTIPLY, hidden_output_indices, is_operator, is_view
 from convbench.torch.compile import layouts
-from convbench.torch.compile.convolutions import Convolution
-from convbench.torch.compile.epilogues import SCALING, Epilogue
 from convbench.torch.compile.nodes import (
     CONVERT,
     add_item,
@@ -23,49 +18,10 @@ from convbench.torch.compile.nodes import (
     is_pointwise,
     is_static,
     is_tensor,
-    unconverted,
     value,
 )
 
 BATCH_BYTES = 32 << 20  # of one launch's results, which all stay in memory until their layers have run
-
-
-def _add_vector(term: Node) -> Node:
-    """Of one number, or of one for each channel."""
-    while term.target is aten.unsqueeze.default:
-        term = term.args[0]
-    if value(term).dim() > 1:
-        term = add_node(term.graph, aten.reshape.default, term, [-1])
-    return term if value(term).dtype == torch.float32 else add_node(term.graph, CONVERT, term, torch.float32)
-
-
-def _add_channel_count(convolution: Convolution) -> Node:
-    w, p = convolution.inputs["w"], convolution.problem
-    if not p.transposed:
-        return add_node(w.graph, aten.sym_size.int, w, 0)
-    return add_node(w.graph, mul, add_node(w.graph, aten.sym_size.int, w, 1), p.groups)
-
-
-def add_channel_terms(convolution: Convolution, epilogue: Epilogue) -> dict[str, Node]:
-    """The bias and the scale, if the epilogue has them, by their roles."""
-    graph, y = convolution.call.graph, value(convolution.result)
-    bias = convolution.bias and unconverted(convolution.bias, torch.float32)  # which autocast had cast
-    if not epilogue.channel_steps:
-        return {"bias": bias} if bias else {}
-
-    def filled(number: float) -> Node:
-        channels = y.shape[1] if is_static(y.shape[1:2]) else _add_channel_count(convolution)
-        return add_node(graph, aten.full.default, [channels], number, dtype=torch.float32, device=y.device)
-
-    scale, bias = None, bias and _add_vector(bias)
-    for operator, given in epilogue.channel_steps:
-        term = _add_vector(given) if isinstance(given, Node) else given
-        if operator in SCALING:
-            scale = add_node(graph, operator, scale or filled(1), term)
-            bias = bias and add_node(graph, operator, bias, term)
-        else:
-            bias = add_node(graph, operator, bias or filled(0), term)
-    return {role: node for role, node in (("bias", bias), ("scale", scale)) if node}
 
 
 def _of_inputs_alone(graph: Any) -> set[Node]:

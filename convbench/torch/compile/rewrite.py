@@ -7,7 +7,7 @@ from torch.fx import Node
 from convbench.library.arguments import Options
 from convbench.library.arrays.base import CHANNEL_TERMS
 from convbench.torch.compile import layouts, parameters
-from convbench.torch.compile.channel_terms import computed_together
+from convbench.torch.compile.channel_terms import add_channel_terms, computed_together
 from convbench.torch.compile.concatenations import write_into_concatenations
 from convbench.torch.compile.convolutions import BACKWARD, Convolution, convolutions_of
 from convbench.torch.compile.decisions import decide
@@ -15,6 +15,7 @@ from convbench.torch.compile.epilogues import Epilogue, epilogues_of
 from convbench.torch.compile.nodes import add_node, aten, before_any_write, erase_unused, is_static, value
 from convbench.torch.compile.operator import OPERATOR, Layer
 from convbench.torch.compile.report import Decision
+from convbench.torch.compile.traced_strides import is_nested, restore_strides
 from convbench.torch.settings import heeds_tf32
 
 PARAMETER_ROLES = "w", *CHANNEL_TERMS
@@ -44,7 +45,7 @@ def _add_extents(like: Node | None) -> list[int | Node]:
 def _add_operands(convolution: Convolution, epilogue: Epilogue) -> dict[str, Node]:
     """By their roles, in PyTorch's shapes."""
     with convolution.call.graph.inserting_before(epilogue.result):
-        operands = convolution.inputs | parameters.add_channel_terms(convolution, epilogue)
+        operands = convolution.inputs | add_channel_terms(convolution, epilogue)
     return operands | ({"residual": epilogue.residual} if epilogue.residual else {})
 
 
@@ -101,13 +102,21 @@ def _take(epilogues: dict[Convolution, Epilogue], movable: set[Node]) -> None:
     erase_unused([*replaced, *stand_ins])
 
 
-def rewrite(graph: Any, sweeps: bool = False) -> list[Decision]:
+def _left(found: Convolution | Decision, reason: str) -> Decision:
+    return Decision(found.problem.name, found.problem, reason=reason) if isinstance(found, Convolution) else found
+
+
+def rewrite(graph: Any, sweeps: bool, saves_as_traced: bool) -> list[Decision]:
     found, movable = convolutions_of(graph), before_any_write(graph)
+    if is_nested(graph):
+        return [_left(each, "it is inside torch.cond or the like") for each in found]
     epilogues = epilogues_of([each for each in found if isinstance(each, Convolution)], movable)
     decisions = decide(epilogues, sweeps)
     if taken := {each: epilogue for each, epilogue in epilogues.items() if decisions[each].taken}:
         with value(next(iter(taken)).result).fake_mode:
             _take(taken, movable)
             write_into_concatenations(graph, movable)
-        layouts.save_channels_last(graph)
+        restore_strides(graph)
+        if not saves_as_traced:
+            layouts.save_channels_last(graph)
     return [decisions[each] if isinstance(each, Convolution) else each for each in found]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -28,6 +29,9 @@ from convbench.torch.settings import LAYERS
 from convbench.torch.tuning import tune
 
 Task = tuple[Problem, Any]  # with the device that it runs on
+
+# A layer that lost at every size has no switch to hold its routes. They still count once another size wins.
+_timed: WeakKeyDictionary[Any, list[Route]] = WeakKeyDictionary()
 
 
 class Use(NamedTuple):
@@ -150,7 +154,9 @@ def accelerate(model: Any, example: Any, *, retune: bool = False, progress: Prog
             route.wins[problem.direction] = least_share(layer)
             route.tuning = route.tuning.joined(entries.get((problem, call.output.device)))
     for call, route in routes.items():  # only now, so that an error leaves the model as it was
-        set_routes(call.layer, [*(each for each in routes_of(call.layer) if each.signature != call.signature), route])
+        earlier = routes_of(call.layer) or _timed.get(call.layer, [])
+        _timed[call.layer] = [*(each for each in earlier if each.signature != call.signature), route]
+        set_routes(call.layer, _timed[call.layer])
     return Report(
         [each for each in layers if each.problem.direction == "forward"],
         [each for each in found if isinstance(each, Skipped)],
@@ -162,3 +168,4 @@ def restore(model: Any) -> None:
     """Give every switched layer back to PyTorch."""
     for module in module_of(model).modules():
         set_routes(module, [])
+        _timed.pop(module, None)

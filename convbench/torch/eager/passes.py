@@ -7,6 +7,7 @@ import torch
 
 from convbench.library.arguments import Options
 from convbench.library.arrays.torch import is_traced
+from convbench.library.arrays.torch_private import has_storage
 from convbench.torch.calls import GRADIENTS
 from convbench.torch.eager.route import Route
 
@@ -51,7 +52,7 @@ class BothPasses(torch.autograd.Function):  # type: ignore[misc]
         (x, w), route, wanted = ctx.saved_tensors, ctx.route, list(ctx.needs_input_grad[:3])
         gradients = [None] * 3
         # A gradient of a gradient, or one that a transform takes, needs PyTorch's own operator.
-        if not (torch.is_grad_enabled() or is_traced(dy, x, w) or dy.is_neg()):
+        if not (torch.is_grad_enabled() or is_traced(dy, x, w) or dy.is_neg()) and has_storage(dy):
             for index, direction in enumerate(GRADIENTS):
                 if wanted[index] and direction in route.wins:
                     gradients[index], wanted[index] = route.gradient(direction, dy, x, w), False

@@ -16,7 +16,7 @@ from convbench.library.table import Table, table_of_document, table_text
 from convbench.plan.case import Case
 from convbench.plan.launch import Plan
 from convbench.problem import Axes
-from convbench.torch.eager.tensors import ARRAYS, blank
+from convbench.torch.eager.tensors import ARRAYS, blank, dense_layout_of, strides_by_layout
 from convbench.torch.settings import Signature, TensorSpec, uses_tf32
 
 ATTRIBUTE_KEYS = ("stride", "padding", "dilation", "groups", "padding_mode", "output_padding")  # the last if transposed
@@ -54,11 +54,13 @@ class Route:
     wins: dict[str, float]
     varies: bool = False  # it was not timed, but follows from a route for another size
     casts: bool = field(init=False)
+    y_layout: str | None = field(init=False)
     _call: Call | None = field(init=False, default=None)
     _gradient_calls: dict[Signatures, Call] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.casts = any(TensorSpec(*each).dtype != self.dtype for each in self.signature[:3] if each)
+        self.y_layout = dense_layout_of(self.y_shape, self.y_strides)
 
     @property
     def device(self) -> Any:
@@ -82,9 +84,11 @@ class Route:
         return self._call.run((x, w, bias, y), [x.data_ptr(), w.data_ptr(), bias.data_ptr(), y.data_ptr()])
 
     def gradient(self, direction: str, dy: Any, x: Any, w: Any) -> Any:
-        """It lies in memory as the tensor does whose gradient it is."""
+        """As in PyTorch, dx has the layout of y. dw has that of w, which saves the optimiser a copy."""
         if direction == "dgrad":
-            names, given = ("dy", "w", "out"), (dy, w, torch.empty_like(x))
+            shape = tuple(x.shape)
+            dx = blank(x, shape, strides_by_layout(shape)[self.y_layout or "channels_first"])
+            names, given = ("dy", "w", "out"), (dy, w, dx)
         else:
             names, given = ("x", "dy", "out"), (x, dy, torch.empty_like(w))
         addresses, signatures = ARRAYS.read(names, given)

@@ -8,10 +8,10 @@ from convbench.cuda.driver import describe
 from convbench.library.arrays.base import dtype_named
 from convbench.library.prospects import prospect
 from convbench.plan.case import Case, Extras
-from convbench.problem import Axes, Problem, ProblemError
+from convbench.problem import Problem, ProblemError
 from convbench.torch.calls import layout_of
 from convbench.torch.eager.route import OPTION_KEYS, Route
-from convbench.torch.eager.tensors import ARRAYS, strides_by_layout
+from convbench.torch.eager.tensors import ARRAYS, dense_layout_of, strides_by_layout
 from convbench.torch.settings import Signature, TensorSpec, uses_tf32
 
 
@@ -22,15 +22,12 @@ def case_of(problem: Problem, torch_device: object) -> Case:
     return Case(problem, describe(ARRAYS.ordinal(f"the layer {problem.name}", torch_device)), extras=extras)
 
 
-def _layouts(shape: Axes, strides: Axes) -> list[str]:
-    return [layout for layout, dense in strides_by_layout(tuple(shape)).items() if dense == strides]
-
-
 def _differs_only_in_size(timed: Signature, called: Signature) -> bool:
     old, new = TensorSpec(*timed[0]), TensorSpec(*called[0])
     same_axes = len(old.shape) == len(new.shape) and old.shape[1] == new.shape[1]
-    lies_alike = same_axes and set(_layouts(old.shape, old.strides)) & set(_layouts(new.shape, new.strides))
-    return bool(lies_alike) and (old.dtype, old.device, timed[1:]) == (new.dtype, new.device, called[1:])
+    layout = dense_layout_of(old.shape, old.strides)
+    lies_alike = same_axes and layout is not None and layout == dense_layout_of(new.shape, new.strides)
+    return lies_alike and (old.dtype, old.device, timed[1:]) == (new.dtype, new.device, called[1:])
 
 
 def _problem(route: Route, x: TensorSpec) -> Problem:
@@ -60,14 +57,14 @@ def route_for_new_size(routes: Sequence[Route], called: Signature) -> Route | No
 
     alike = [each for each in routes if _differs_only_in_size(each.signature, called) and share(each)]
     nearest = min(alike, key=lambda each: abs(log(share(each))), default=None)
-    if nearest is None or not (y_layouts := _layouts(nearest.y_shape, nearest.y_strides)):
+    if nearest is None or nearest.y_layout is None:
         return None
     try:
         problem = _problem(nearest, x)
     except ProblemError:  # PyTorch says what is wrong
         return None
     y_shape = problem.batch, problem.out_channels, *problem.out_size
-    y = TensorSpec(y_shape, strides_by_layout(y_shape)[y_layouts[0]], nearest.dtype, x.device)
+    y = TensorSpec(y_shape, strides_by_layout(y_shape)[nearest.y_layout], nearest.dtype, x.device)
     problem = replace(problem, layout=layout_of(problem.rank, x, y))
     wins = {}
     for direction, least_share in nearest.wins.items():

@@ -8,6 +8,7 @@ import copy
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -43,6 +44,7 @@ from convbench.torch.settings import (
 )
 
 REDUCE = "__reduce_ex__"  # `copy` and `pickle` look it up on the object itself
+NAMES = CONV_FORWARD, "forward", PREPARE_SCRIPTABLE, REDUCE, REPLICATE  # that a switch may have among a layer's
 
 
 def padded_and_cast(layer: Any, route: Route, x: Any, w: Any, bias: Any) -> tuple[Any, Any, Any]:
@@ -63,10 +65,7 @@ class Switch:
 
     def attributes(self) -> dict[str, Any]:
         """What it puts among its layer's."""
-        copying = {REDUCE: self.reduce_layer, REPLICATE: self.replicate_layer}
-        if any(route.options.transposed for route in self.routes):
-            return {"forward": self.transposed_forward, PREPARE_SCRIPTABLE: self.restore_layer, **copying}
-        return {CONV_FORWARD: self, **copying}
+        return {CONV_FORWARD: self, REDUCE: self.reduce_layer, REPLICATE: self.replicate_layer}
 
     def layer(self) -> Any:
         layer = self._layer()
@@ -87,15 +86,14 @@ class Switch:
         """DataParallel's replicas run on other devices, and stay with PyTorch."""
         return getattr(_unswitched(self.layer()), REPLICATE)()
 
-    def restore_layer(self) -> Any:
-        """TorchScript would try to compile a switch that stands in for `forward`."""
-        set_routes(self.layer(), [])
-        return self.layer()
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Where a program has kept the switch under another name, a pickle gets PyTorch's method."""
+        return partial, (class_method(self.layer()), self.layer())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Switch":
         """For a layer that copies its attributes itself, as a parametrized one does."""
         routes = [Route.from_data(route.to_data()) for route in self.routes]
-        return Switch(copy.deepcopy(self.layer(), memo), routes)
+        return type(self)(copy.deepcopy(self.layer(), memo), routes)
 
     def _route(self, layer: Any, x: Any, w: Any, bias: Any, any_size: bool) -> Route | None:
         plain = type(x) in PLAIN and type(w) in PLAIN and (bias is None or type(bias) in PLAIN)
@@ -140,16 +138,29 @@ class Switch:
                 return route.compute(x, w, bias)
         return pytorchs_forward(layer, x, w, bias)
 
-    def transposed_forward(self, input: Any, output_size: Any = None) -> Any:
-        layer = self.layer()
-        if not has_plain_forward(layer, output_size):
-            return class_method(layer)(layer, input, output_size)
-        return self(input, layer.weight, layer.bias)
-
     def forget(self, layer: Any) -> None:
         """If this is its layer, call PyTorch from now on: a function of the program's may still wrap the switch."""
         if self._layer() is layer:
             self.routes, self._memo = [], Memo()
+
+
+class ForwardSwitch(Switch):
+    """Of a transposed layer, which has no `CONV_FORWARD`."""
+
+    def attributes(self) -> dict[str, Any]:
+        copying = {REDUCE: self.reduce_layer, REPLICATE: self.replicate_layer}
+        return {"forward": self, PREPARE_SCRIPTABLE: self.restore_layer, **copying}
+
+    def restore_layer(self) -> Any:
+        """TorchScript would try to compile a switch that stands in for `forward`."""
+        set_routes(self.layer(), [])
+        return self.layer()
+
+    def __call__(self, input: Any, output_size: Any = None) -> Any:  # type: ignore[override]
+        layer = self.layer()
+        if not has_plain_forward(layer, output_size):
+            return class_method(layer)(layer, input, output_size)
+        return super().__call__(input, layer.weight, layer.bias)
 
 
 def _switch_of(attribute: Any) -> Switch | None:
@@ -161,7 +172,7 @@ def _switch_of(attribute: Any) -> Switch | None:
 def _unswitched(layer: Any) -> Any:
     """A shallow copy with nothing of a switch's."""
     twin = object.__new__(type(layer))
-    vars(twin).update({name: value for name, value in vars(layer).items() if not _switch_of(value)})
+    vars(twin).update({name: each for name, each in vars(layer).items() if not (name in NAMES and _switch_of(each))})
     return twin
 
 
@@ -180,12 +191,13 @@ def routes_of(layer: Any) -> list[Route]:
 
 def set_routes(layer: Any, routes: list[Route]) -> None:
     """If none wins, the layer is PyTorch's again. A function that the program has put in the switch's place stays."""
-    for name in (CONV_FORWARD, "forward", PREPARE_SCRIPTABLE, REDUCE, REPLICATE):
+    for name in NAMES:
         if switch := _switch_of(vars(layer).get(name)):
             del vars(layer)[name]
             switch.forget(layer)
     if any(route.wins for route in routes):
-        vars(layer).update(Switch(layer, routes).attributes())
+        kind = ForwardSwitch if routes[0].options.transposed else Switch
+        vars(layer).update(kind(layer, routes).attributes())
 
 
 def routes_that_hold(routes: Iterable[Route]) -> list[Route]:

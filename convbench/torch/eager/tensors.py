@@ -29,9 +29,16 @@ def _shape_and_strides(shape: Axes) -> tuple[Axes, Axes]:
     return _channels_first(shape), _channels_first(dense_strides(shape))
 
 
+@lru_cache(maxsize=CALLS_KEPT)
 def strides_by_layout(shape: Axes) -> dict[str, Axes]:
     """Of a dense tensor of one of PyTorch's shapes."""
     return {"channels_first": dense_strides(shape), "channels_last": _shape_and_strides(_channels_last(shape))[1]}
+
+
+def dense_layout_of(shape: Axes, strides: Axes) -> str | None:
+    """None if these are the strides of neither layout, or of both."""
+    fitting = [layout for layout, dense in strides_by_layout(tuple(shape)).items() if dense == strides]
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def blank(like: Any, shape: Axes, strides: Axes) -> Any:
