@@ -91,6 +91,7 @@ def test_every_coefficient_changes_an_estimate_or_the_tiles_that_are_listed():
         problem(batch=1, in_channels=512, activation="silu", residual="before", bias=True),
         problem(groups=64, activation="relu"),
         problem(groups=64, activation="relu", layout="channels_first", batch=256, size=[30, 30]),
+        problem(layout="channels_first"),
         *(problem(direction="dgrad", stride=2, groups=groups) for groups in (1, 8, 64)),
         problem(direction="wgrad", in_channels=24, out_channels=24, groups=24),
         *(problem(direction="wgrad", **fields) for fields in WGRADS),

@@ -23,6 +23,8 @@ from convbench.bench.reference.bounds import bound
 from convbench.cuda import compiler
 from convbench.device import H100, KNOWN_DEVICES
 from convbench.formats.sweep_file import STOCK_CONFIGS, read_sweeps
+from convbench.library.selector import launched
+from convbench.library.tables import shipped_table
 from convbench.plan.case import Case, Refusal
 from convbench.plan.launch import Binary
 from convbench.plan.sources import KERNEL_FOLDER
@@ -89,9 +91,15 @@ def test_the_other_kernels_compile_without_spills(device):
     assert built == {path.stem for path in KERNEL_FOLDER.rglob("*.cu")}
 
 
-def test_the_selectors_choices_for_stock_problems_compile_without_spills():
-    problems = stock_problems()[::9]
-    assert not spilling([(Case(problem, H100), select(problem, H100).candidate) for problem in problems])
+def test_the_shipped_winners_compile_without_spills_or_have_a_close_runner_up():
+    """The NVRTC here may be newer than the one that they were measured with, and refuse a rare one."""
+    entries = shipped_table().devices[H100.name][::9]
+    winners = [(Case(entry.problem, H100), select(entry.problem, H100).candidate) for entry in entries]
+    refused = dict(spilling(winners))
+    assert len(refused) <= len(entries) // 50, refused
+    for entry in (entry for entry in entries if entry.problem.summary in refused):
+        runner_up = launched(Case(entry.problem, H100)).candidate
+        assert entry.times_us[runner_up] < 1.1 * min(entry.times_us.values())
 
 
 def test_a_kernel_that_spills_or_does_not_compile_is_refused():
