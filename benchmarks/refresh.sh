@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Measures results/h100/ again on an H100, a file a stock config, and makes the shipped table and the picture from it.
-# The assorted layers are measured too, and stay out of the table.
+# Measures results/h100/ again on an H100, a file a stock config, and makes the shipped table from it.
+# The assorted layers are measured too, and stay out of the table. Then it writes the manual's figures and picture.
+# Those of whole models come from benchmarks/models.csv, which benchmarks/models.py measures.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 for config in configs/*.yaml; do
@@ -11,6 +12,7 @@ for config in configs/*.yaml; do
   convbench sweep "$config" --no-dependent-launch -o "results/h100-no-dependent-launch/$name.csv"
 done
 convbench tune results/h100/*.csv --export convbench/library/h100.json
-python benchmarks/picture.py
 convbench sweep benchmarks/assorted/layers.csv -o benchmarks/assorted/h100.csv
 convbench sweep benchmarks/assorted/gradient_layers.csv -o benchmarks/assorted/h100_gradients.csv
+python benchmarks/figures.py
+python benchmarks/picture.py
