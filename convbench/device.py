@@ -19,9 +19,10 @@ class Device:
     sms: int
     shared_bytes: int  # the most that one block may ask for; an SM has 1 KiB more
     l2_bytes: int
-    # Two rates. Unless `ceilings_known`, they are rough: good for estimates, and never to be shown or stored.
+    # Rates. Unless `ceilings_known`, they are rough: good for estimates, and never to be shown or stored.
     half_flops_per_s: float  # dense 16-bit products with fp32 sums
     memory_bytes_per_s: float
+    fp32_flops_per_s: float  # without the tensor cores. It is nominal, and bears on no floor
 
     @property
     def ceilings_known(self) -> bool:
@@ -44,13 +45,13 @@ class Device:
 
 # The H100's ceilings are measured: an 8192^3 bf16 product on random data, and a device-to-device copy.
 # The H200 is the same chip, and is given the same 90% of its nominal memory rate. The others are nominal figures.
-H100 = Device("NVIDIA H100 80GB HBM3", 90, 132, 227 << 10, 50 << 20, 798e12, 3.0e12)
+H100 = Device("NVIDIA H100 80GB HBM3", 90, 132, 227 << 10, 50 << 20, 798e12, 3.0e12, 67e12)
 KNOWN_DEVICES = {
     "h100": H100,
     "h200": replace(H100, name="NVIDIA H200", l2_bytes=60 << 20, memory_bytes_per_s=4.3e12),
-    "a100": Device("NVIDIA A100-SXM4-80GB", 80, 108, 163 << 10, 40 << 20, 312e12, 2.04e12),
-    "rtx4090": Device("NVIDIA GeForce RTX 4090", 89, 128, 99 << 10, 72 << 20, 165e12, 1.01e12),
-    "rtx5090": Device("NVIDIA GeForce RTX 5090", 120, 170, 99 << 10, 96 << 20, 210e12, 1.79e12),
+    "a100": Device("NVIDIA A100-SXM4-80GB", 80, 108, 163 << 10, 40 << 20, 312e12, 2.04e12, 19.5e12),
+    "rtx4090": Device("NVIDIA GeForce RTX 4090", 89, 128, 99 << 10, 72 << 20, 165e12, 1.01e12, 82.6e12),
+    "rtx5090": Device("NVIDIA GeForce RTX 5090", 120, 170, 99 << 10, 96 << 20, 210e12, 1.79e12, 105e12),
 }
 
 

@@ -13,6 +13,10 @@ class InputError(ConvbenchError, ValueError):
     exit_status = 2
 
 
+class PluginError(InputError):
+    """A plug-in's own code failed."""
+
+
 class NoGpuError(ConvbenchError, RuntimeError):
     """There is no usable GPU."""
 

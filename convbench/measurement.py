@@ -6,6 +6,11 @@ from enum import StrEnum
 from convbench.problem import Problem
 
 BASELINE = "cudnn"
+PLUGIN_PREFIX = "plugin:"  # with its name, the algorithm of a user's kernel
+
+
+def is_plugin(algorithm: str) -> bool:
+    return algorithm.startswith(PLUGIN_PREFIX)
 
 
 class Status(StrEnum):
@@ -36,12 +41,12 @@ class Context:
 class Row:
     problem: Problem
     context: Context
-    algorithm: str  # a kernel's family, or BASELINE
+    algorithm: str  # a kernel's family, a plug-in's kernel, or BASELINE
     config: str  # a kernel's name and parameters, such as `depthwise vector=4 rows=2`; for cuDNN, its plan
     status: Status
     time_us: float | None = None  # median time a launch; present exactly when the status is OK
     spread: float | None = None  # interquartile range of the replays over their median
-    rank: int | None = None  # among convbench's own candidates for the problem, from 1
+    rank: int | None = None  # among the problem's candidates, which cuDNN's plans are not, from 1
     speedup: float | None = None  # cuDNN's best time over this one
     floor_us: float | None = None
     error: float | None = None  # the worst element's error as a share of its bound

@@ -368,7 +368,12 @@ class Problem:
 
     @property
     def summary(self) -> str:
-        """The shape in a few words, such as `f16 n32 64-64 56x56 k3x3 p1x1`. Unequal problems read differently."""
+        """All of it in a few words, such as `f16 n32 64-64 56x56 k3x3 p1x1`. Unequal problems read differently."""
+        return f"{self.dtype} n{self.batch} {self.shape_text} {self.variant}".rstrip()
+
+    @property
+    def shape_text(self) -> str:
+        """The layer's channels, size and filter."""
         optional = (
             (f"s{axes_text(self.stride)}", max(self.stride) > 1),
             (f"p{axes_text(self.padding)}", any(self.padding)),
@@ -379,8 +384,8 @@ class Problem:
             ("bias", self.bias),
         )
         channels = f"{self.in_channels}-{self.out_channels}"
-        words = [self.dtype, f"n{self.batch}", channels, axes_text(self.size), f"k{axes_text(self.kernel)}"]
-        return " ".join([*words, *(text for text, present in optional if present), *self.variant.split()])
+        words = [channels, axes_text(self.size), f"k{axes_text(self.kernel)}"]
+        return " ".join([*words, *(text for text, present in optional if present)])
 
 
 SHAPE_FIELDS = tuple(each.name for each in fields(Problem) if each.compare)

@@ -86,7 +86,7 @@ def _drift(comparison: Comparison, best: Sequence[Judgement], rule: Rule) -> str
     if scales := [
         each.drift.scale(rule.race_weight) for each in best if each.drift.controlled or each.drift.disturbed_scale
     ]:
-        return f"{launch}, {median(scales) - 1:+.1%} by cuDNN (medians)"
+        return f"{launch}, {median(scales) - 1:+z.1%} by cuDNN (medians)"
     return f"{launch}; cuDNN is no control, as " + (
         "its version differs" if comparison.cudnn_changed else "it has no usable time"
     )

@@ -7,7 +7,7 @@ from statistics import geometric_mean
 import jinja2
 from markupsafe import Markup
 
-from convbench.analysis import kinds, plots, text
+from convbench.analysis import kinds, plots, plugins, text
 from convbench.analysis.summary import Outcome, Totals, by_setup, totals
 from convbench.device import known_device
 
@@ -26,6 +26,7 @@ class Section:
     floor_share: float | None  # geometric mean
     directions: list[list[str]]  # the cells of the table by direction
     kinds: list[list[str]]  # the cells of the table by kind of layer
+    plugins: list[plugins.Standing]
     speedup_plots: list[tuple[str, Markup]]  # each with its caption
     roofline: Markup | None
 
@@ -49,6 +50,7 @@ def report_page(outcomes: Iterable[Outcome], sources: Sequence[str]) -> str:
         colour=plots.colour,
         known_device=known_device,
         kind_headers=kinds.HEADERS,
+        plugin_headers=plugins.HEADERS,
     )
 
 
@@ -65,6 +67,7 @@ def _section(number: int, outcomes: Sequence[Outcome]) -> Section:
         floor_share=geometric_mean(shares) if shares else None,
         directions=text.direction_rows(outcomes),
         kinds=kinds.kind_rows(outcomes),
+        plugins=list(plugins.standings(outcomes)),
         speedup_plots=[(caption, Markup(svg)) for caption, svg in _speedup_plots(ranked)],
         roofline=Markup(plots.roofline(solved)) if solved else None,
     )

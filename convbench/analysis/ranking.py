@@ -9,7 +9,7 @@ from convbench.analysis.merging import candidate_of, fastest_first, grouped, sta
 from convbench.analysis.summary import time_of
 from convbench.library.table import Entry, Ranked, Table
 from convbench.library.table_model import LEAST_US, MOST_US
-from convbench.measurement import BASELINE, Context, Row, Status
+from convbench.measurement import BASELINE, Context, Row, Status, is_plugin
 
 LEADERS = 4  # an entry keeps this many candidates, and then the best of each other kernel
 
@@ -23,6 +23,7 @@ class Ranking:
     unknown: int  # rows that name a kernel or parameters that this version does not have
     disturbed: int  # entries whose winner has no undisturbed time
     unranked: int  # problems left with no valid candidate
+    plugin_rows: int  # the library launches no plug-in
 
 
 def _standard(context: Context) -> bool:
@@ -88,7 +89,8 @@ def _entry(rows: list[Row]) -> tuple[Entry, bool] | None:
 
 def rank(rows: Iterable[Row]) -> Ranking:
     """Each algorithm's times are from its newest race, but from an undisturbed one before a disturbed one."""
-    rows = list(rows)
+    everything = list(rows)
+    rows = [row for row in everything if not is_plugin(row.algorithm)]
     problems = grouped(rows, lambda row: (row.context.device, row.problem))
     standard = [row for row in rows if _standard(row.context)]
     devices: dict[str, list[Entry]] = defaultdict(list)
@@ -100,4 +102,5 @@ def rank(rows: Iterable[Row]) -> Ranking:
         else:
             unranked += any(_standard(row.context) for row in group)
     unknown = sum(candidate_of(row.config) is None for row in timed(standard))
-    return Ranking(Table(dict(devices)), len(rows) - len(standard), unknown, disturbed, unranked)
+    plugin_rows = len(everything) - len(rows)
+    return Ranking(Table(dict(devices)), len(rows) - len(standard), unknown, disturbed, unranked, plugin_rows)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from convbench.analysis import findings, text
+from convbench.analysis import findings, plugins, text
 from convbench.analysis.compare import Comparison
 from convbench.analysis.rule import Rule
 from convbench.analysis.summary import Outcome, Totals, by_setup, totals
@@ -44,17 +44,14 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
 def print_summary(console: Console, outcomes: Iterable[Outcome], *, detailed: bool = False) -> None:
     """For each setup: a row a problem in the order given, the totals by direction and overall, and all that went wrong.
 
-    `detailed` adds the time lost, and the speed-ups by kind of layer.
+    `detailed` adds each layer's shape, the time lost, and the speed-ups by kind of layer.
     """
     for index, (setup, group) in enumerate(by_setup(outcomes).items()):
         if index:
             print_line(console)
         print_line(console, str(setup), "bold")
         print_line(console)
-        headers = ["problem", "dtype", "winner", "batch", "time\nus", "rate", "of\nfloor", "cuDNN\nus", "speed-\nup"]
-        uses = Counter(text.label(each.problem) for each in group)
-        rows = (_cells(each, detailed, ambiguous=uses[text.label(each.problem)] > 1) for each in group)
-        print_table(console, headers + ["lost\nus"] * detailed, rows, words=3)
+        _print_problems(console, group, detailed)
         if any(outcome.disturbed for outcome in group):
             print_line(console, text.DISTURBED_NOTE)
         if not known_device(setup.device):
@@ -64,6 +61,9 @@ def print_summary(console: Console, outcomes: Iterable[Outcome], *, detailed: bo
             _print_kinds(console, group)
         _print_breakdown(console, text.DIRECTION_HEADERS, text.direction_rows(group))
         _print_totals(console, *totals(group))
+        for standing in plugins.standings(group):
+            _print_title(console, standing.title)
+            print_table(console, plugins.HEADERS, standing.rows, words=2)
         for title, remarks in text.troubles(group).items():
             _print_list(console, title, remarks)
 
@@ -106,10 +106,19 @@ def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
         print_line(console, f"  {line}")
 
 
-def _cells(outcome: Outcome, time_lost: bool, ambiguous: bool) -> list[str]:
+def _print_problems(console: Console, outcomes: Sequence[Outcome], detailed: bool) -> None:
+    words = ["problem", *["shape"] * detailed, "dtype", "winner"]
+    figures = ["batch", "time\nus", "rate", "of\nfloor", "cuDNN\nus", "speed-\nup", *["lost\nus"] * detailed]
+    uses = Counter(text.label(each.problem) for each in outcomes)
+    rows = (_cells(each, detailed, ambiguous=uses[text.label(each.problem)] > 1) for each in outcomes)
+    print_table(console, words + figures, rows, words=len(words))
+
+
+def _cells(outcome: Outcome, detailed: bool, ambiguous: bool) -> list[str]:
     problem = outcome.problem
     return [
-        text.named(problem, problem.summary) if ambiguous else text.named_variant(problem),
+        text.named(problem, problem.summary) if ambiguous and not detailed else text.named_variant(problem),
+        *[problem.shape_text] * detailed,
         problem.dtype,
         outcome.winner.algorithm if outcome.winner else text.ABSENT,
         str(problem.batch),
@@ -118,7 +127,7 @@ def _cells(outcome: Outcome, time_lost: bool, ambiguous: bool) -> list[str]:
         text.percent(outcome.floor_share),
         text.figure(outcome.baseline_us),
         text.ratio(outcome.speedup),
-        *[text.figure(outcome.lost_us)] * time_lost,
+        *[text.figure(outcome.lost_us)] * detailed,
     ]
 
 

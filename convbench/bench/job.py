@@ -44,7 +44,7 @@ class Label(NamedTuple):
 class Entrant(NamedTuple):
     label: Label
     plan: Plan
-    estimate_us: float
+    estimate_us: float  # infinite if there is none
 
 
 class Result(NamedTuple):

@@ -63,9 +63,9 @@ class Search:
         """The right ones, fastest first."""
         job, contenders = self.job, list[Contender]()
         for label, plan, estimate_us in self.entrants:
-            if not (job.options.exhaustive or worth_screening(label.kernel, contenders)):
+            if not (job.options.exhaustive or estimate_us == inf or worth_screening(label.kernel, contenders)):
                 continue
-            self.announce(Step((label,), 5 + 1e-4 * estimate_us))
+            self.announce(Step((label,), patience_s(job.problem) if estimate_us == inf else 5 + 1e-4 * estimate_us))
             run = Launcher(plan, self.ordinal, job.options.dependent_launch, job.cubins.__getitem__).run
             if not (checked := self.passes(label, run, plan.workspace_bytes)):
                 continue

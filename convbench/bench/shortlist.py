@@ -4,18 +4,22 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
+from math import inf
 
 from convbench.algorithms import Candidate, candidates, ranked
 from convbench.bench.job import Entrant, Job, Label, Options, Result, too_slow
 from convbench.cuda import compiler
 from convbench.device import Device
+from convbench.errors import PluginError
 from convbench.measurement import Status
 from convbench.plan.case import Case, Refusal
 from convbench.plan.launch import Binary
+from convbench.plugin.loading import NO_PLUGINS, Plugins
 from convbench.problem import Problem
 
 # How many of a kernel's candidates are screened, by how far its best estimate is behind the best of all.
 QUOTAS = ((1.4, 24), (2.5, 6))
+ANY = "any candidate"  # in place of a config, where there is none
 LEAST_QUOTA = 3  # for the best kernel of an algorithm, however far behind
 
 
@@ -36,13 +40,48 @@ def _refusals(case: Case, algorithms: tuple[str, ...]) -> Iterator[Result]:
         try:
             candidates(case, algorithm)
         except Refusal as refusal:
-            yield Result(Label(algorithm, "any candidate"), Status.SKIPPED, f"{algorithm} refuses: {refusal}")
+            yield Result(Label(algorithm, ANY), Status.SKIPPED, f"{algorithm} refuses: {refusal}")
+
+
+def _unplanned(label: Label, note: str, error: Refusal | PluginError) -> Result:
+    return Result(label, Status.SKIPPED if isinstance(error, Refusal) else Status.BUILD_FAILED, note)
+
+
+def _entered(case: Case, candidate: Candidate, estimate_us: float) -> Entrant | Result:
+    label = Label(candidate.algorithm, str(candidate))
+    try:
+        return Entrant(label, candidate.plan(case), estimate_us)
+    except (Refusal, PluginError) as error:
+        return _unplanned(label, str(error), error)
+
+
+def _own_entries(case: Case, algorithms: tuple[str, ...]) -> Iterator[Entrant | Result]:
+    chosen = shortlist(case, algorithms)
+    if not chosen:
+        yield from _refusals(case, algorithms)
+    for estimate_us, candidate in chosen:
+        if too_slow(estimate_us, chosen[0][0]):
+            label = Label(candidate.algorithm, str(candidate))
+            yield Result(label, Status.SKIPPED, "by its estimate, too slow to time")
+        else:
+            yield _entered(case, candidate, estimate_us)
+
+
+def _plugin_entries(case: Case, plugins: Plugins) -> Iterator[Entrant | Result]:
+    """A plug-in has no estimate, so all its candidates are screened."""
+    for algorithm in plugins.algorithms:
+        try:
+            yield from (_entered(case, each, inf) for each in candidates(case, algorithm, plugins.kernels))
+        except (Refusal, PluginError) as error:
+            note = f"{algorithm} refuses: {error}" if isinstance(error, Refusal) else str(error)
+            yield _unplanned(Label(algorithm, ANY), note, error)
 
 
 class Builder:
     """Compiles on all but one of the cores; that one is the worker's."""
 
-    def __init__(self) -> None:
+    def __init__(self, plugins: Plugins = NO_PLUGINS) -> None:
+        self.plugins = plugins
         self._pool = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) - 1), "nvrtc")
         self._build = lru_cache(maxsize=4096)(lambda binary: self._pool.submit(compiler.build, binary))
 
@@ -52,17 +91,9 @@ class Builder:
     def order(self, problem: Problem, device: Device, options: Options) -> "Order":
         """Starts the builds, and returns at once."""
         case = Case(problem, device, exhaustive=options.exhaustive)
-        chosen = shortlist(case, options.algorithms)
-        entrants, settled = [], [] if chosen else list(_refusals(case, options.algorithms))
-        for estimate_us, candidate in chosen:
-            label = Label(candidate.algorithm, str(candidate))
-            if too_slow(estimate_us, chosen[0][0]):
-                settled.append(Result(label, Status.SKIPPED, "by its estimate, too slow to time"))
-                continue
-            try:
-                entrants.append(Entrant(label, candidate.plan(case), estimate_us))
-            except Refusal as refusal:
-                settled.append(Result(label, Status.SKIPPED, str(refusal)))
+        entries = [*_own_entries(case, options.algorithms), *_plugin_entries(case, self.plugins)]
+        entrants = [each for each in entries if isinstance(each, Entrant)]
+        settled = [each for each in entries if isinstance(each, Result)]
         builds = {launch.binary: self._build(launch.binary) for entrant in entrants for launch in entrant.plan.launches}
         return Order(Job(problem, options, tuple(entrants), {}, tuple(settled)), builds)
 

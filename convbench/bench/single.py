@@ -1,28 +1,36 @@
 """One candidate in the calling process, where a profiler can see it."""
 
+from typing import NamedTuple
+
 import cupy as cp
 
 from convbench.bench.buffers import Buffers
 from convbench.bench.reference.validation import Checked, Validator
 from convbench.bench.timing.race import ROUNDS
 from convbench.bench.timing.timer import Timer, Timing
-from convbench.cuda.driver import CudaError
+from convbench.cuda.driver import CudaError, Footprint
 from convbench.cuda.launcher import Launcher
 from convbench.plan.case import Case
 from convbench.plan.launch import Plan
 
 
-def run_once(case: Case, plan: Plan, profiled_launches: int) -> tuple[Checked, Timing | None]:
-    """Only a candidate that is right is timed."""
+class Single(NamedTuple):
+    footprints: list[Footprint]
+    checked: Checked
+    timing: Timing | None  # only a candidate that is right is timed
+
+
+def run_once(case: Case, plan: Plan, profiled_launches: int) -> Single:
     try:
         return _run(case, plan, profiled_launches)
     except (cp.cuda.memory.OutOfMemoryError, cp.cuda.runtime.CUDARuntimeError) as error:
         raise CudaError(str(error)) from error
 
 
-def _run(case: Case, plan: Plan, profiled_launches: int) -> tuple[Checked, Timing | None]:
+def _run(case: Case, plan: Plan, profiled_launches: int) -> Single:
     with cp.cuda.Stream(non_blocking=True) as stream:
-        buffers, run = Buffers(case, "cold", plan.workspace_bytes), Launcher(plan, cp.cuda.Device().id).run
+        launcher = Launcher(plan, cp.cuda.Device().id)
+        buffers, run = Buffers(case, "cold", plan.workspace_bytes), launcher.run
         checked = Validator(case, buffers, lambda _step: None, ()).check(run, plan.workspace_bytes)
         timer, timing = Timer(case, buffers, "cold", dependent_launch=True), None
         if not checked.fault:
@@ -32,4 +40,4 @@ def _run(case: Case, plan: Plan, profiled_launches: int) -> tuple[Checked, Timin
             run(buffers.sets[i % len(buffers.sets)], stream.ptr)
         stream.synchronize()
         cp.cuda.runtime.profilerStop()
-    return checked, timing
+    return Single(launcher.footprints(), checked, timing)

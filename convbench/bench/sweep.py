@@ -12,14 +12,15 @@ from convbench.bench.workers.supervisor import Supervisor
 from convbench.cache import CacheEntry, digest
 from convbench.cuda.driver import describe
 from convbench.measurement import Context, Row, Status
+from convbench.plugin.loading import NO_PLUGINS, Plugins
 from convbench.problem import Problem
 
 Progress = Callable[[Problem, bool], None]  # a problem is done; whether an interrupted sweep had done it
 
 
-def local_pool(ordinals: Sequence[int]) -> Pool:
+def local_pool(ordinals: Sequence[int], plugins: Plugins = NO_PLUGINS) -> Pool:
     devices = [describe(ordinal) for ordinal in ordinals]  # before any worker starts
-    return LocalPool(list(map(Supervisor, ordinals, devices)))
+    return LocalPool(list(map(Supervisor, ordinals, devices)), plugins)
 
 
 def _encoded(rows: list[Row]) -> bytes:

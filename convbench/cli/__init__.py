@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from convbench.cli.streams import guarded_streams
-from convbench.errors import ConvbenchError
+from convbench.errors import ConvbenchError, NoGpuError
 
 COMMANDS = ("sweep", "plan", "tune", "select", "export", "compare", "report", "import", "run", "doctor")
 ONLY_PRINTING = ("plan", "select")  # they leave no file and no verdict, so they stop once nobody reads on
+WITHOUT_A_GPU = '`convbench plan` and most other commands need none: see "Without a GPU" in the README'
 
 
 class Commands(click.Group):
@@ -29,7 +30,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except ConvbenchError as error:
-            failure = click.ClickException(str(error))
+            failure = click.ClickException(f"{error}. {WITHOUT_A_GPU}" if isinstance(error, NoGpuError) else str(error))
             failure.exit_code = error.exit_status  # type: ignore[misc]
             raise failure from error
 

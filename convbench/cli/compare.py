@@ -10,7 +10,7 @@ from convbench.cli.output import OutputFile, check_output
 from convbench.formats.text import write_text
 
 
-@click.command("compare")
+@click.command("compare", short_help="Judge a sweep against an earlier one.")
 @click.argument("base", metavar="BASE.csv", type=click.Path(path_type=Path))
 @click.argument("new", metavar="NEW.csv", type=click.Path(path_type=Path))
 @click.option("--markdown", type=OutputFile(), help="Also write the verdict for a pull request.")

@@ -79,7 +79,7 @@ def _extra(name: str) -> str:
         return f"not installed (optional); {MissingExtraError(name)}"
 
 
-@click.command("doctor")
+@click.command("doctor", short_help="Say what is installed and what is missing.")
 def command() -> None:
     """Say what is installed and what is missing. Exits 1 if a library is broken or clashes, else 3 with no GPU."""
     checks: dict[str, Callable[[], str]] = {

@@ -9,7 +9,7 @@ from convbench.cli import options as shared
 from convbench.cli.output import check_replaceable
 
 
-@click.command("export")
+@click.command("export", short_help="Write the selector's kernels as CUDA source.")
 @shared.sweep_files
 @click.option(
     "-o",

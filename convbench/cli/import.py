@@ -36,7 +36,7 @@ def _layout(ctx: click.Context, parameter: click.Parameter, values: tuple[str, .
         raise click.BadParameter(error.reason) from error
 
 
-@click.command("import")
+@click.command("import", short_help="Make a sweep file from a model or a log.")
 @click.argument("source", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
 @click.option("-o", "--output", type=OutputFile(), help="Write here, not to stdout.")
 @click.option("--force", is_flag=True, help="Replace the output file if it holds something else.")

@@ -10,8 +10,9 @@ from convbench.bench.sweep import local_pool, sweep
 from convbench.bench.workers.pool import Pool
 from convbench.console import err, note, progress_bar
 from convbench.cuda.driver import device_count
-from convbench.errors import InputError, NoGpuError
+from convbench.errors import InputError
 from convbench.measurement import Row
+from convbench.plugin.loading import NO_PLUGINS, Plugins
 from convbench.problem import Problem
 
 
@@ -24,17 +25,16 @@ def _ordinals(devices: str) -> list[int]:
     return list(map(int, words))
 
 
-def _pool(devices: str | None, scheduler: str | None) -> Pool:
+def _pool(devices: str | None, scheduler: str | None, plugins: Plugins) -> Pool:
     if scheduler:
         if devices:
             raise InputError("--devices is for this machine: with --scheduler, each Dask worker uses its own GPU")
+        if plugins.kernels:
+            raise InputError("--plugin is for this machine's GPUs: it is not sent to the workers of --scheduler")
         from convbench.bench.workers.cluster import ClusterPool
 
         return ClusterPool(scheduler)
-    try:
-        return local_pool(_ordinals(devices or "0"))
-    except NoGpuError as error:
-        raise NoGpuError(f"{error}; `convbench plan` lists the candidates without one") from error
+    return local_pool(_ordinals(devices or "0"), plugins)
 
 
 @contextmanager
@@ -44,9 +44,10 @@ def measured(
     output: Path,
     devices: str | None = None,
     scheduler: str | None = None,
+    plugins: Plugins = NO_PLUGINS,
 ) -> Iterator[list[Row]]:
     """The rows of a sweep. Write `output` inside the block: until that ends well, a rerun resumes."""
-    pool = _pool(devices, scheduler)
+    pool = _pool(devices, scheduler, plugins)
     with ExitStack() as showing:
         count_done = showing.enter_context(progress_bar(len(problems)))
 

@@ -16,6 +16,7 @@ from convbench.problem_values import WORDS
 
 if TYPE_CHECKING:
     from convbench.library.table import Table
+    from convbench.plugin.loading import Plugins
 
 
 def only_value(_context: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> Any:
@@ -46,10 +47,18 @@ algorithms = click.option(
     "-a",
     "--algorithm",
     "algorithms",
-    type=click.Choice(ALGORITHMS, case_sensitive=False),
+    type=click.Choice((*ALGORITHMS, "plugin"), case_sensitive=False),
     multiple=True,
     callback=lambda _context, _option, chosen: tuple(name for name in ALGORITHMS if name in chosen or not chosen),
-    help="Only this algorithm. Repeatable.",
+    help="Only this algorithm, beside any plug-ins; `plugin` for those alone. Repeatable.",
+)
+plugin_files = click.option(
+    "--plugin",
+    "plugin_files",
+    metavar="PY",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    help="Run this Python file, and add the kernels that it describes. Repeatable.",
 )
 table_path = click.option(
     "--table",
@@ -91,6 +100,14 @@ def chosen_problems(
         present = ", ".join(dict.fromkeys(problem.direction for problem in named))
         raise InputError(f"no problem{' of that name' * bool(patterns)} is {' or '.join(directions)}, only {present}")
     return chosen
+
+
+def chosen_plugins(files: Sequence[Path], algorithms: Sequence[str] = ALGORITHMS) -> "Plugins":
+    from convbench.plugin.loading import load_plugins
+
+    if not (files or algorithms):
+        raise click.UsageError("-a plugin needs --plugin")
+    return load_plugins(files)
 
 
 def chosen_device(name: str | None) -> Device:

@@ -8,7 +8,7 @@ from convbench.cli.output import OutputFile, check_output
 from convbench.formats.text import write_text
 
 
-@click.command("report")
+@click.command("report", short_help="Summarise results, with the most time lost first.")
 @click.argument("files", metavar="CSV...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--html", type=OutputFile(), help="Also write one self-contained page, with plots.")
 def command(files: tuple[Path, ...], html: Path | None) -> None:

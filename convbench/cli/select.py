@@ -9,7 +9,7 @@ from convbench.cli import options as shared
 from convbench.problem import FIELDS
 
 
-@click.command("select")
+@click.command("select", short_help="Say which candidate the library picks, and why.")
 @shared.sweep_files
 @shared.table_path
 @click.option("--format", "form", type=click.Choice(("text", "csv")), default="text", show_default=True)

@@ -42,12 +42,13 @@ def _save(path: Path, rows: list[Row], algorithms: Sequence[str], *, update: boo
         note(f"wrote {path}")
 
 
-@click.command("sweep")
+@click.command("sweep", short_help="Check, time and rank candidates beside cuDNN. Needs a GPU.")
 @shared.sweep_files
 @click.option(
     "-o", "--output", type=OutputFile(), help="Write this sweep alone here. Default: update results/<stem>.csv"
 )
 @shared.algorithms
+@shared.plugin_files
 @shared.problem_patterns
 @shared.directions
 @click.option(
@@ -65,6 +66,7 @@ def command(
     files: Sequence[Path],
     output: Path | None,
     algorithms: tuple[str, ...],
+    plugin_files: Sequence[Path],
     patterns: Sequence[str],
     directions: Sequence[str],
     cache: str,
@@ -73,7 +75,7 @@ def command(
     devices: str | None,
     scheduler: str | None,
 ) -> None:
-    """Validate, time and rank the candidates for each problem, beside cuDNN."""
+    """Validate, time and rank the candidates for each problem, beside cuDNN. Needs a GPU."""
     from convbench.analysis.summary import summarise
     from convbench.analysis.terminal import print_summary
     from convbench.bench.job import Options
@@ -81,14 +83,15 @@ def command(
     from convbench.console import out
 
     problems = shared.chosen_problems(files, patterns, directions)
+    plugins = shared.chosen_plugins(plugin_files, algorithms)
     path = output or Path("results") / f"{files[0].stem}.csv"
-    check_output(path, "results file", files)
+    check_output(path, "results file", [*files, *plugin_files])
     if not output:
         _stored_rows(path)  # to refuse the file before the work; another sweep may yet add to it
     options = Options(algorithms, cache, dependent_launch, exhaustive)
-    with measured(problems, options, path, devices, scheduler) as rows:
+    with measured(problems, options, path, devices, scheduler, plugins) as rows:
         outcomes = summarise(rows)
         print_summary(out, outcomes)  # first, so that a full disk does not cost the figures too
-        _save(path, rows, algorithms, update=not output)
+        _save(path, rows, (*algorithms, *plugins.algorithms), update=not output)
     if any(outcome.is_finding for outcome in outcomes):
         raise SystemExit(1)

@@ -39,6 +39,7 @@ def _print_notes(ranking: "Ranking") -> None:
     for number, noun, message in (
         (ranking.other_setups, "row", "passed over {} with a warm cache or with dependent launch off"),
         (ranking.unknown, "row", "passed over {} with a kernel or parameters that this version does not have"),
+        (ranking.plugin_rows, "row", "passed over {} of plug-ins, which the library does not launch"),
         (ranking.unranked, "problem", "left out {} with no valid candidate"),
         (ranking.disturbed, "problem", "kept {} timed while another process used the GPU or the clocks dropped"),
         (older, "problem", "kept {} measured with older kernels: a new sweep may rank them differently"),
@@ -80,7 +81,7 @@ def _measure_and_export(path: Path, rows: list[Row], sweeps: Sequence[Path]) -> 
         raise SystemExit(1)
 
 
-@click.command("tune")
+@click.command("tune", short_help="Make a ranked table. Needs a GPU for sweep files only.")
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--export", metavar="JSON", required=True, type=OutputFile(), help="The table to write.")
 def command(files: Sequence[Path], export: Path) -> None:

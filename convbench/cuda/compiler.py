@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 from cuda.bindings import nvrtc
+from cuda.pathfinder import find_nvidia_header_directory
 
 from convbench.cache import CacheEntry, digest
 from convbench.errors import ConvbenchError
@@ -11,8 +12,9 @@ from convbench.plan.launch import Binary, Plan
 from convbench.plan.sources import GIVEN_HEADER, KERNEL_FOLDER, sources_of
 
 PACKAGE = KERNEL_FOLDER.parent
-# All that a kernel or its launch depends on, less the estimates: those only order the candidates.
+# All that a kernel or its launch depends on, less the UNHASHED: those only order the candidates, or describe them.
 HASHED = "kernels/**/*.cu*", "algorithms/**/*.py", "plan/*.py", "problem*.py", "cuda/compiler.py", "cuda/launcher.py"
+UNHASHED = "estimates.py", "descriptions.py"
 # Local memory, and each of ptxas's notes that it ignored setmaxnreg, or serialised or fenced wgmma.
 FLAW = re.compile(r"\b[1-9]\d* bytes stack frame.*|\(C75\d\d\).*")
 OPTIONS = ("-std=c++20", "--device-as-default-execution-space", "--ptxas-options=--verbose", "--diag-suppress=177")
@@ -40,9 +42,7 @@ def nvrtc_version() -> str:
 @cache
 def kernel_hash() -> str:
     """Identifies the kernels and the code that launches them."""
-    paths = sorted(
-        path for pattern in HASHED for path in PACKAGE.glob(pattern) if not path.name.endswith("estimates.py")
-    )
+    paths = sorted(path for pattern in HASHED for path in PACKAGE.glob(pattern) if not path.name.endswith(UNHASHED))
     return "k" + digest([path.read_text(encoding="utf-8") for path in paths])[:11]
 
 
@@ -50,6 +50,12 @@ def given_header(binary: Binary) -> str:
     macros = [f"#define {name} {value}" for name, value in binary.parameters if isinstance(value, str)]
     numbers = [f"constexpr auto {name} = {value:d};" for name, value in binary.parameters if isinstance(value, int)]
     return "\n".join(["#pragma once", *macros, "namespace given {", *numbers, "}", ""])
+
+
+def _options(binary: Binary) -> list[str]:
+    """convbench's own kernels include none of CUDA's headers, but a plug-in may."""
+    folders = map(find_nvidia_header_directory, ("cudart", "cccl") if binary.is_plugin else ())
+    return [*OPTIONS, f"--gpu-architecture={binary.arch}", *(f"--include-path={each}" for each in folders if each)]
 
 
 def compile_sources(binary: Binary, sources: dict[str, str]) -> tuple[bytes, str]:
@@ -60,7 +66,7 @@ def compile_sources(binary: Binary, sources: dict[str, str]) -> tuple[bytes, str
     texts, names = [text.encode() for text in headers.values()], [header.encode() for header in headers]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), len(headers), texts, names)
     try:
-        options = [option.encode() for option in (*OPTIONS, f"--gpu-architecture={binary.arch}")]
+        options = [option.encode() for option in _options(binary)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, log)
@@ -83,7 +89,9 @@ def build(binary: Binary) -> bytes:
         cubin, log = compile_sources(binary, sources_of(binary.source))
         if not cubin:
             raise BuildError(f"{binary.source} does not compile for {binary.arch}: {log}")
-        flaw = FLAW.search(log)
+        if f"entry function '{binary.function}'" not in log:
+            raise BuildError(f'{binary.source} has no extern "C" __global__ function {binary.function}')
+        flaw = None if binary.is_plugin else FLAW.search(log)  # a user's kernel is timed as it is
         stored = flaw[0].encode() if flaw else cubin  # a flaw is remembered too, since finding it costs a build
         entry.write(stored)
     if not stored.startswith(b"\x7fELF"):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from cuda.bindings import driver as cu
@@ -72,6 +72,7 @@ def describe(ordinal: int) -> Device:
         attribute("L2_CACHE_SIZE"),
         kin.half_flops_per_s * sms / kin.sms,
         known.memory_bytes_per_s if known else nominal_bytes_per_s,
+        kin.fp32_flops_per_s * sms / kin.sms,
     )
 
 
@@ -118,10 +119,44 @@ def entered(ordinal: int) -> Iterator[None]:
         cu.cuCtxPopCurrent()
 
 
+def _function_attribute(function: Any, name: str) -> int:
+    return check(cu.cuFuncGetAttribute(getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}"), function))
+
+
 def load_function(ordinal: int, cubin: bytes, name: str) -> Any:
     """The module stays loaded for the life of the process, as a captured graph may refer to it."""
     with entered(ordinal):
         function = check(cu.cuModuleGetFunction(check(cu.cuModuleLoadData(cubin)), name.encode()))
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        check(cu.cuFuncSetAttribute(function, limit, describe(ordinal).shared_bytes))
+        static_bytes = _function_attribute(function, "SHARED_SIZE_BYTES")
+        check(cu.cuFuncSetAttribute(function, limit, describe(ordinal).shared_bytes - static_bytes))
     return function
+
+
+class Footprint(NamedTuple):
+    """What a launch takes of the GPU, as the driver has it."""
+
+    registers: int  # of a thread
+    local_bytes: int  # likewise
+    shared_bytes: int  # of a block, static and dynamic
+    blocks_per_sm: int
+    wave_blocks: int  # that the GPU holds at once
+
+
+def footprint(ordinal: int, function: Any, config: Any) -> Footprint:
+    """`config` is the launch's CUlaunchConfig."""
+    threads, dynamic_bytes = config.blockDimX * config.blockDimY * config.blockDimZ, config.sharedMemBytes
+    cluster_id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    clusters = [each.value.clusterDim.x for each in config.attrs if each.id == cluster_id]
+    with entered(ordinal):
+        blocks_per_sm = check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, dynamic_bytes))
+        wave_blocks = blocks_per_sm * describe(ordinal).sms
+        if clusters:  # one lies within a GPC, which may leave SMs out
+            wave_blocks = clusters[0] * check(cu.cuOccupancyMaxActiveClusters(function, config))
+        return Footprint(
+            _function_attribute(function, "NUM_REGS"),
+            _function_attribute(function, "LOCAL_SIZE_BYTES"),
+            _function_attribute(function, "SHARED_SIZE_BYTES") + dynamic_bytes,
+            blocks_per_sm,
+            wave_blocks,
+        )

@@ -12,7 +12,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from convbench.cuda import compiler
-from convbench.cuda.driver import check, describe, entered, load_function, primary_context
+from convbench.cuda.driver import Footprint, check, describe, entered, footprint, load_function, primary_context
 from convbench.plan.launch import Argument, Binary, Launch, Plan, TensorMap, maps_of
 from convbench.plan.sizes import CHUNK_BYTES
 from convbench.plan.structs import Pointer, Struct
@@ -55,14 +55,14 @@ def map_memory(count: int = 1) -> Any:
 
 class _PreparedLaunch:
     def __init__(self, launch: Launch, function: Any, roles: Sequence[str], dependent: bool) -> None:
-        self._roles = roles
+        self._roles, self.function = roles, function
         self.pointers: list[tuple[ctypes.c_uint64, int, int]] = []  # each with its role's index and its offset
         self.maps: list[tuple[Any, int, int]] = []
         self._values = [self._value_of(argument) for argument in launch.arguments]
         self._arguments = (ctypes.c_void_p * len(self._values))(*map(ctypes.addressof, self._values))
 
         attributes = []
-        if dependent:
+        if dependent and launch.dependent:
             attributes.append(overlap := cu.CUlaunchAttribute())
             overlap.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             overlap.value.programmaticStreamSerializationAllowed = 1
@@ -71,13 +71,18 @@ class _PreparedLaunch:
             cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
             cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = launch.cluster, 1, 1
         self.config = config = cu.CUlaunchConfig()
-        config.gridDimX, config.blockDimX, config.sharedMemBytes = launch.blocks, launch.threads, launch.shared_bytes
-        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        config.gridDimX, config.gridDimY, config.gridDimZ = (*(launch.grid_shape or [launch.blocks]), 1, 1)[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ = (*(launch.block_shape or [launch.threads]), 1, 1)[:3]
+        config.sharedMemBytes = launch.shared_bytes
         config.attrs, config.numAttrs = attributes, len(attributes)
         self.enqueue = partial(cu.cuLaunchKernelEx, config, function, ctypes.addressof(self._arguments), 0)
 
     def _value_of(self, argument: Argument) -> Any:
         """The memory that the driver reads an argument from. Notes where addresses must be written into it."""
+        if isinstance(argument, int):
+            return ctypes.c_int64(argument)  # for a narrower parameter the driver reads the low bytes
+        if isinstance(argument, float):
+            return ctypes.c_float(argument)
         if isinstance(argument, Pointer):
             cell = ctypes.c_uint64()
             self.pointers.append((cell, *self._place(argument)))
@@ -124,6 +129,10 @@ class Launcher:
                 _PreparedLaunch(each, _functions[ordinal, each.binary], self._roles, dependent)
                 for each in plan.launches
             ]
+
+    def footprints(self) -> list[Footprint]:
+        """Of each launch."""
+        return [footprint(self._ordinal, each.function, each.config) for each in self._launches]
 
     def run(self, addresses: Addresses, stream: int) -> None:
         """As a `Run`. It is for callers that are not short of host time."""

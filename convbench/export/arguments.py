@@ -56,6 +56,7 @@ def declaration(name: str, argument: Argument, namespace: str) -> list[str]:
         return [f"void* {name} = {_address(argument)};"]
     if isinstance(argument, Struct):
         return [f"{namespace}::{argument.type.name} {name}{_initializer(argument, argument.packed())};"]
+    assert not isinstance(argument, int | float), "convbench's own kernels take their numbers in structs"
     maps = maps_of(argument)
     encodings = (_encoding(f"{name}[{index}]", each) for index, each in enumerate(maps) if each)
     return [f"CUtensorMap {name}[{len(maps)}] = {{}};", *encodings]

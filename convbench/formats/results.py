@@ -13,7 +13,7 @@ from convbench.formats.csv_table import MAX_CSV_MIB, CsvTable, Rows, csv_text
 from convbench.formats.fields import FORMAT_2_FIELDS, parse_flag, parse_whole, problem_cells, problem_from_cells
 from convbench.formats.spreadsheet import cell_text, text_cell
 from convbench.formats.text import format_fault, read_text, write_text
-from convbench.measurement import BASELINE, Context, Row, Status
+from convbench.measurement import BASELINE, PLUGIN_PREFIX, Context, Row, Status
 from convbench.problem import FIELDS, Problem, ProblemError
 
 FORMAT = 2
@@ -135,7 +135,7 @@ class _RowParser:
         return Row(
             self._problem(*self._problem_cells(cells)),
             context,
-            _choice("algorithm", algorithm, (*ALGORITHMS, BASELINE)),
+            _algorithm(algorithm),
             self._text(config),
             status,
             time_us,
@@ -199,6 +199,13 @@ def _choice(column: str, cell: str, choices: Sequence[str]) -> str:
     if (word := cell.strip().lower()) not in choices:
         raise ProblemError(column, f"expected one of {', '.join(choices)}; got {cell!r}")
     return word
+
+
+@cache
+def _algorithm(cell: str) -> str:
+    if re.fullmatch(rf"{PLUGIN_PREFIX}\w+", word := cell.strip().lower(), re.ASCII):
+        return word
+    return _choice("algorithm", cell, (*ALGORITHMS, BASELINE, f"{PLUGIN_PREFIX}NAME"))
 
 
 @cache

@@ -44,5 +44,7 @@ def kernels_form(case: Case, on_planes: OnPlanes) -> Case:
 
 def transposed_operands(case: Case, form: Case) -> list[Operand]:
     """Those that lie as planes, and that the kernel of this form does not use so."""
+    if form is case:
+        return []
     in_place = {role for own, role in _callers_roles(form).items() if own in form.planes}
     return [operand for operand in case.operands if operand.role in case.planes.keys() - in_place]

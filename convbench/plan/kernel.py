@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from inspect import signature
+from math import inf
 from pathlib import PurePosixPath
 from types import SimpleNamespace
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from convbench.plan.case import Case, Refusal, require
 from convbench.plan.channels_first import OnPlanes, kernels_form, without_planes
@@ -16,11 +18,6 @@ Config = TypeVar("Config")
 Coefficients = SimpleNamespace
 
 HOPPER = 90
-# What a kernel supports where it says nothing: each dtype, and no variant of the plain forward convolution.
-# A problem's `operation` stands for its direction, and for whether it is transposed. Every kernel takes any layout.
-SUPPORTED_BY_DEFAULT = {"dtype": tuple(ELEMENT_BYTES), "operation": ("gather",)} | {
-    name: (value,) for name, value in VARIANT_DEFAULTS.items() if name not in ("direction", "transposed", "layout")
-}
 
 
 def _field_text(problem: Problem, name: str) -> str:
@@ -29,15 +26,36 @@ def _field_text(problem: Problem, name: str) -> str:
     return f"{name}: {str(getattr(problem, name)).lower()}"
 
 
-@dataclass(frozen=True, kw_only=True)
+class Description(NamedTuple):
+    """A candidate in words. An empty part does not apply."""
+
+    method: str
+    tile: str = ""
+    fetch: str = ""  # how its inputs arrive
+    stages: str = ""
+    split: str = ""
+    on_tensor_cores: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Kernel(Generic[Config]):
+    # Where `supports` says nothing: each dtype and layout, and no other variant of the plain forward convolution.
+    # A problem's `operation` stands for its direction, and for whether it is transposed.
+    supported_by_default: ClassVar[Mapping[str, Collection[Any]]] = {
+        "dtype": tuple(ELEMENT_BYTES),
+        "operation": ("gather",),
+    } | {
+        name: (value,) for name, value in VARIANT_DEFAULTS.items() if name not in ("direction", "transposed", "layout")
+    }
+
     source: str  # its file under kernels/. The folder is its family, and the stem names it and its function
     # A named tuple of whole numbers: its free choices. A new one needs a default, which stored entries then get.
     config: type[Config]
-    # These three take the plain form of a case that it supports. The first may raise a Refusal with the reason.
+    # These four take the plain form of a case that it supports. The first may raise a Refusal with the reason.
     configs: Callable[[Case], Iterable[Config]]
-    estimate_us: Callable[[Case, Config, Coefficients], float]  # only orders them
     plan: Callable[[Case, Config], Plan]
+    estimate_us: Callable[[Case, Config, Coefficients], float] = lambda *_: inf  # only orders them
+    describe: Callable[[Case, Config], Description] | None = None
     # Takes a config of the same layer at another batch or size, and gives it with the same tiles for this case, if they
     # serve. It is much quicker than `configs`. A kernel whose list does not depend on the size needs none.
     resized: Callable[[Case, Config], Config | None] | None = None
@@ -59,7 +77,7 @@ class Kernel(Generic[Config]):
         """The problem's fields whose values it does not take, such as `activation: relu`."""
         return [
             _field_text(problem, name)
-            for name, by_default in SUPPORTED_BY_DEFAULT.items()
+            for name, by_default in self.supported_by_default.items()
             if getattr(problem, name) not in self.supports.get(name, by_default)
         ]
 
@@ -81,4 +99,5 @@ class Kernel(Generic[Config]):
         try:
             return self.config(**{name: int(value) for name, value in named.items()})
         except TypeError:
-            raise Refusal(f"{self.name} takes the parameters {', '.join(self.config.__annotations__)}") from None
+            names = ", ".join(signature(self.config).parameters) or "none"
+            raise Refusal(f"{self.name} takes the parameters {names}") from None

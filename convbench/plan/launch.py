@@ -24,7 +24,7 @@ X, W, Y = Pointer("x"), Pointer("w"), Pointer("y")
 class Binary(NamedTuple):
     """A kernel with its compile-time parameters. A number goes into the namespace `given`, and a text is a macro."""
 
-    source: str  # under kernels/
+    source: str  # under kernels/, or a plug-in's absolute path
     arch: str
     parameters: tuple[tuple[str, int | str], ...]
 
@@ -36,6 +36,10 @@ class Binary(NamedTuple):
     def function(self) -> str:
         """It is named like its file."""
         return PurePosixPath(self.source).stem
+
+    @property
+    def is_plugin(self) -> bool:
+        return PurePosixPath(self.source).is_absolute()
 
 
 def swizzle_of(row_bytes: int) -> int:
@@ -78,7 +82,7 @@ class TensorMap:
 
 
 TensorMaps = tuple[TensorMap | None, ...]  # that follow each other in one argument; None is one that is not used
-Argument = Pointer | TensorMap | TensorMaps | Struct
+Argument = Pointer | TensorMap | TensorMaps | Struct | int | float
 
 
 def maps_of(argument: TensorMap | TensorMaps) -> TensorMaps:
@@ -93,6 +97,10 @@ class Launch:
     shared_bytes: int
     arguments: tuple[Argument, ...]
     cluster: int = 1
+    # How the blocks and the threads lie on (x, y, z), if not all on x.
+    grid_shape: Axes = ()
+    block_shape: Axes = ()
+    dependent: bool = True  # it awaits the kernel before it, and so may start before that has ended
 
     def __post_init__(self) -> None:
         require(self.blocks < 2**31, "a grid holds fewer than 2^31 blocks")
@@ -103,6 +111,8 @@ class Launch:
         def moved(argument: Argument) -> Argument:
             if isinstance(argument, Pointer | TensorMap | Struct):
                 return argument.redirected(places)
+            if isinstance(argument, int | float):
+                return argument
             return tuple(each and each.redirected(places) for each in argument)
 
         return replace(self, arguments=tuple(map(moved, self.arguments)))
@@ -113,7 +123,7 @@ class Launch:
                 yield from (pointer for _, pointer in argument.pointers())
             elif isinstance(argument, Pointer):
                 yield argument
-            else:
+            elif not isinstance(argument, int | float):
                 yield from (each.pointer for each in maps_of(argument) if each)
 
 

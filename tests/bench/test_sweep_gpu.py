@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
 from contextlib import closing
@@ -178,6 +179,7 @@ def test_run_checks_and_times_one_candidate():
     result = CliRunner().invoke(main, ["run", "resnet", "-p", "f16 n1 64-64 56x56 k3x3 p1x1"])
     assert result.exit_code == 0, result.output
     assert " us, floor " in result.stdout
+    assert re.search(r"\d+ registers a thread.*\n +[1-9] blocks? an SM, \d\.\d\d waves", result.stdout)
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_plan_says_what_each_direction_computes():
 def test_a_report_has_figures_by_direction():
     shown = lines(command("report", "step.csv", "--html", "step.html").stdout)
     names = {"conv", "conv (dgrad)", "conv (wgrad)", "up (transposed)"}
-    assert {line.partition(" f16")[0] for line in shown[4:8]} == names
+    assert {line.partition(" 64-64")[0] for line in shown[4:8]} == names
     assert [line.split(" 1 ")[0] for line in shown if line.startswith("dense")] == [
         f"dense 2D{each}" for each in ("", " dgrad", " wgrad", " transposed")
     ]

@@ -150,7 +150,7 @@ def test_a_file_that_cannot_be_updated_is_refused_before_the_work(sweep, spoil):
 def test_sweeps_that_end_together_keep_each_others_rows(monkeypatch):
     devices, barrier = "0123", Barrier(4)
 
-    def measured(problems, options, output, device, scheduler):
+    def measured(problems, options, output, device, scheduler, plugins):
         barrier.wait(60)
         return nullcontext(in_context(FULL, device=f"GPU {device}"))
 

@@ -22,6 +22,7 @@ def test_report_sorts_by_time_lost_and_writes_the_same_page_each_time(report, tm
     report("a.csv", "--html", "out/second.html")
     table = [line.split() for line in result.stdout.splitlines()[4:7]]
     assert [(cells[0], cells[-1]) for cells in table] == [("dense", "18.0"), ("pointwise", "12.0"), ("huge", "-")]
+    assert " ".join(table[0][1:5]) == DENSE.summary.split(maxsplit=2)[2]
     assert (result.exit_code, result.stderr) == (0, "Wrote out/first.html\n")
     assert (tmp_path / "out/first.html").read_bytes() == (tmp_path / "out/second.html").read_bytes()
 
@@ -29,7 +30,7 @@ def test_report_sorts_by_time_lost_and_writes_the_same_page_each_time(report, tm
 def test_report_shows_the_newest_measurement_even_if_slower(report, tmp_path):
     write_results(tmp_path / "b.csv", in_context(race(DENSE, {"tma": 77.0}), date="2028-01-01T00:00:00Z"))
     result = report("b.csv", "a.csv")
-    assert [line.split()[4] for line in result.stdout.splitlines() if line.startswith("dense")] == ["77.0"]
+    assert [line.split()[-7] for line in result.stdout.splitlines() if line.startswith("dense")] == ["77.0"]
     assert "Left out 1 measurement" in result.stderr
 
 
@@ -60,7 +61,7 @@ def test_a_floor_stored_for_a_device_of_unknown_ceilings_is_not_shown(report, tm
     write_results(tmp_path / "b.csv", in_context(rows, device="NVIDIA L40S"))
     output = report("b.csv", "--html", "b.html").stdout
     table = [line.split() for line in output.splitlines()[4:6]]
-    assert [(cells[0], cells[7], cells[-1]) for cells in table] == [("dense", "-", "-"), ("pointwise", "-", "-")]
+    assert [(cells[0], cells[-4], cells[-1]) for cells in table] == [("dense", "-", "-"), ("pointwise", "-", "-")]
     assert "there is no floor" in output
     texts = [data for tag, data in Page((tmp_path / "b.html").read_text()).texts if tag != "style"]
     assert not [data for data in texts if "%" in data]

@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from rows import problem, race
 
+from convbench.cli import main
 from convbench.formats.results import write_results
 
 NAME = "\u5377\u79ef"
@@ -62,3 +64,9 @@ def test_a_name_outside_the_encoding_is_printed_as_escapes(monkeypatch, command,
     result = run(command)
     assert (result.returncode, result.stderr) == (0, b"")
     assert rb"\u5377\u79ef" in result.stdout
+
+
+def test_help_cuts_no_description_short_and_marks_what_needs_a_gpu():
+    shown = CliRunner().invoke(main, ["--help"], terminal_width=50).stdout.partition("Commands:")[2]
+    assert "..." not in shown
+    assert " ".join(shown.split()).count("Needs a GPU") == len(["sweep", "tune", "run"])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from paths import DATA
+from paths import DATA, ROOT
 from processes import running, until
 from stand_in_worker import events
 
@@ -177,7 +177,9 @@ def test_with_no_gpu_measuring_exits_3_with_one_line_and_no_time(command):
     result = subprocess.run(arguments, capture_output=True, text=True, env=environment)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (3, "", 1)
     assert "no usable GPU" in result.stderr
-    assert command == ["run"] or "convbench plan" in result.stderr
+    assert "convbench plan" in result.stderr
+    assert "\n## Without a GPU\n" in (ROOT / "README.md").read_text()
+    assert '"Without a GPU" in the README' in result.stderr
     assert [path.name for path in Path().iterdir()] == ["net.yaml"]
 
 

@@ -55,7 +55,7 @@ class TestCommand:
         assert [entry.problem.in_channels for entry in read_table("t.json").devices[H100.name]] == [16, 64]
 
     def test_a_sweep_file_needs_a_gpu(self, monkeypatch):
-        def no_gpu(ordinals):
+        def no_gpu(ordinals, plugins):
             raise NoGpuError("no usable GPU")
 
         monkeypatch.setattr("convbench.cli.measuring.local_pool", no_gpu)

@@ -12,10 +12,12 @@ from convbench.plan.sources import KERNEL_FOLDER
 @pytest.mark.parametrize("code", ["C7507", "C7508", "C7510", "C7519", "C7520"])
 def test_each_of_ptxas_notes_on_wgmma_and_registers_refuses_a_build(code, monkeypatch, tmp_path):
     monkeypatch.setenv("CONVBENCH_CACHE", str(tmp_path))
-    log = f"ptxas info    : ({code}) Potential Performance Loss\n    0 bytes stack frame"
+    log = (
+        f"ptxas info    : ({code}) Potential Performance Loss\nCompiling entry function 'tma'\n    0 bytes stack frame"
+    )
     monkeypatch.setattr(compiler, "compile_sources", lambda *_: (b"\x7fELF", log))
     with pytest.raises(compiler.SpillError, match=code):
-        compiler.build(launches_of("tma", 1)[0].binary)
+        compiler.build(next(each.binary for each in launches_of("tma", 1) if each.binary.function == "tma"))
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,7 @@ def test_each_of_ptxas_notes_on_wgmma_and_registers_refuses_a_build(code, monkey
         ("cuda/compiler.py", True),
         ("cuda/launcher.py", True),
         ("algorithms/tma/estimates.py", False),
+        ("algorithms/tma/descriptions.py", False),
         ("algorithms/coefficients/h100.json", False),
     ],
 )

@@ -18,6 +18,7 @@ import os
 import sys
 import threading
 import time
+from math import inf
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,7 @@ from convbench.measurement import BASELINE, Status
 
 VERSIONS = Versions("580.0", "9.19.0")
 PLAN = Label(BASELINE, "stand-in plan")
+PLUGIN_US = 500.0  # it has no estimate
 PATIENCE_S, SLOW_S, LONG_PATIENCE_S = 0.3, 0.3, 120
 
 
@@ -74,7 +76,7 @@ def answer(connection, job):
         if "wrong" in label.config.split():
             results.append(Result(label, Status.WRONG, "an element is out of bounds", error=50.0))
         else:
-            results.append(Result(label, Status.OK, "", estimate_us, 0.01, 0.1))
+            results.append(Result(label, Status.OK, "", PLUGIN_US if estimate_us == inf else estimate_us, 0.01, 0.1))
     best_us = min((result.time_us for result in results if result.time_us), default=1.0)
     return Report([*results, Result(PLAN, Status.OK, "", 2 * best_us, 0.01, 0.1)], launch_us=1.0)
 

@@ -5,7 +5,7 @@ from typing import Any
 from convbench.algorithms.common import gathered_wgrad
 from convbench.algorithms.common.epilogue import FUSED
 from convbench.algorithms.common.gradient import WGRAD
-from convbench.algorithms.im2col import estimates, im2col, im2col_wgrad
+from convbench.algorithms.im2col import descriptions, estimates, im2col, im2col_wgrad
 from convbench.plan.kernel import Kernel
 
 KERNELS: tuple[Kernel[Any], ...] = (
@@ -14,6 +14,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         config=im2col.Config,
         configs=im2col.configs,
         estimate_us=estimates.im2col_us,
+        describe=descriptions.im2col_words,
         plan=im2col.plan,
         supports={**FUSED, "dtype": ("f16", "bf16", "tf32")},  # its tensor cores would round f32 to tf32
     ),
@@ -23,6 +24,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=im2col_wgrad.configs,
         resized=gathered_wgrad.resized,
         estimate_us=estimates.im2col_wgrad_us,
+        describe=descriptions.im2col_wgrad_words,
         plan=im2col_wgrad.plan,
         supports={**WGRAD, "dtype": ("f16", "bf16", "tf32")},
     ),

@@ -5,7 +5,7 @@ from typing import Any
 from convbench.algorithms.common import gathered_wgrad
 from convbench.algorithms.common.epilogue import FUSED
 from convbench.algorithms.common.gradient import WGRAD
-from convbench.algorithms.tiling2d import estimates, product, tiling2d, tiling2d_wgrad
+from convbench.algorithms.tiling2d import descriptions, estimates, product, tiling2d, tiling2d_wgrad
 from convbench.plan.kernel import Kernel
 
 KERNELS: tuple[Kernel[Any], ...] = (
@@ -14,6 +14,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         config=product.Config,
         configs=tiling2d.configs,
         estimate_us=estimates.tiling2d_us,
+        describe=descriptions.tiling2d_words,
         plan=tiling2d.plan,
         supports={**FUSED, "dtype": ("f16", "bf16", "f32")},  # tf32 asks for tensor cores
     ),
@@ -23,6 +24,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=tiling2d_wgrad.configs,
         resized=gathered_wgrad.resized,
         estimate_us=estimates.tiling2d_wgrad_us,
+        describe=descriptions.tiling2d_wgrad_words,
         plan=tiling2d_wgrad.plan,
         supports={**WGRAD, "dtype": ("f32",)},
     ),

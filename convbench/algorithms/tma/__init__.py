@@ -6,6 +6,7 @@ from convbench.algorithms.common.epilogue import FUSED
 from convbench.algorithms.common.gradient import WGRAD
 from convbench.algorithms.common.scatter import SCATTERING
 from convbench.algorithms.tma import (
+    descriptions,
     estimates,
     gemm,
     shape,
@@ -27,6 +28,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=space.configs,
         resized=space.resized,
         estimate_us=estimates.tma_us,
+        describe=descriptions.tma_words,
         plan=tma.plan,
         on_planes=gemm.on_planes,
         supports=FUSED | SCATTERING,
@@ -39,6 +41,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=tma_thin.configs,
         resized=tma_thin.resized,
         estimate_us=estimates.tma_thin_us,
+        describe=descriptions.tma_thin_words,
         plan=tma_thin.plan,
         on_planes=tma_thin.on_planes,
         supports=FUSED | SCATTERING,
@@ -51,6 +54,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=wgrad_space.configs,
         resized=wgrad_space.resized,
         estimate_us=wgrad_estimates.tma_wgrad_us,
+        describe=descriptions.tma_wgrad_words,
         plan=tma_wgrad.plan,
         supports={**WGRAD, "dtype": ("f16", "bf16")},
         needs_hopper=True,
@@ -61,6 +65,7 @@ KERNELS: tuple[Kernel[Any], ...] = (
         configs=tma_thin_wgrad.configs,
         resized=tma_thin_wgrad.resized,
         estimate_us=wgrad_estimates.tma_thin_wgrad_us,
+        describe=descriptions.tma_thin_wgrad_words,
         plan=tma_thin_wgrad.plan,
         supports={**WGRAD, "dtype": ("f16", "bf16")},
         needs_hopper=True,

@@ -11,6 +11,7 @@ from convbench.bench.job import Options
 from convbench.bench.shortlist import Builder, Order
 from convbench.bench.workers.supervisor import Supervisor
 from convbench.measurement import Row
+from convbench.plugin.loading import NO_PLUGINS, Plugins
 from convbench.problem import Problem
 
 ORDERS_AHEAD = 48
@@ -30,12 +31,12 @@ class Pool(Protocol):
 class LocalPool:
     """GPUs of this machine. Each takes the next problem when it is free, while the later ones compile."""
 
-    def __init__(self, supervisors: Sequence[Supervisor]) -> None:
-        self._supervisors, self._builder = supervisors, Builder()
+    def __init__(self, supervisors: Sequence[Supervisor], plugins: Plugins = NO_PLUGINS) -> None:
+        self._supervisors, self._builder = supervisors, Builder(plugins)
         self._planner, self._drivers = ThreadPoolExecutor(1), ThreadPoolExecutor(len(supervisors))
 
     def identity(self) -> list[str]:
-        return sorted({supervisor.identity() for supervisor in self._supervisors})
+        return sorted({supervisor.identity() + self._builder.plugins.code_hash for supervisor in self._supervisors})
 
     def measure(self, problems: Sequence[Problem], options: Options) -> Iterator[tuple[Problem, list[Row]]]:
         idle: SimpleQueue[Supervisor] = SimpleQueue()
