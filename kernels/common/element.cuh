@@ -147,6 +147,12 @@ struct alignas(4 * ceil_div(COUNT, PER_WORD)) Vector {
 };
 using Chunk = Vector<PER_CHUNK>;
 
+// Sums that are moved by one instruction.
+template <int COUNT>
+struct alignas(4 * COUNT) Floats {
+  float of[COUNT];
+};
+
 // Two elements that go to different places. They are still converted as a pair: ptxas joins single conversions
 // itself, and NVRTC 13.0 then moves them ahead of the wait for the products that they read.
 __device__ inline void store_apart(const float* values, Element* first, bool first_wanted, Element* second,

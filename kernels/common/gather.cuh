@@ -57,27 +57,25 @@ struct Source {
   bool wanted;  // or else zeros are written
 };
 
-// Copies COUNT vectors into shared memory, GAP elements apart: by cp.async, or by plain loads where a vector is 2
-// bytes.
-template <int VECTOR, int COUNT, int GAP, class Sources>
-__device__ inline void copy_vectors(Element* to, Sources source) {
+// Copies up to MOST vectors from `source(i)` to `destination(i)` in shared memory: by cp.async, or by plain loads where
+// a vector is 2 bytes.
+template <int VECTOR, int MOST, bool THROUGH_L1 = false, class Destinations, class Sources>
+__device__ inline void copy_vectors(Destinations destination, Sources source, int count = MOST) {
   constexpr int BYTES = Vector<VECTOR>::BYTES;
-  if constexpr (BYTES > 2) {
+  Vector<VECTOR> loaded[MOST];
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
-      const Source s = source(i);
-      copy_async<BYTES>(shared_address(to + i * GAP), s.from, s.wanted);
-    }
-  } else {
-    Vector<VECTOR> loaded[COUNT];
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
-      const Source s = source(i);
+  for (int i = 0; i < MOST; ++i) {
+    if (i >= count) continue;
+    const Source s = source(i);
+    if constexpr (BYTES > 2) {
+      copy_async<BYTES, THROUGH_L1>(shared_address(destination(i)), s.from, s.wanted);
+    } else {
       loaded[i] = Vector<VECTOR>::load(s.from, s.wanted);
     }
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) loaded[i].store(to + i * GAP);
   }
+#pragma unroll
+  for (int i = 0; i < MOST; ++i)
+    if (BYTES == 2 && i < count) loaded[i].store(destination(i));
 }
 
 // How blocks are numbered. Channel tiles go fastest, so that blocks which read the same pixels run together.
@@ -91,8 +89,7 @@ struct GroupTile {
   int in_channel, out_channel;  // the first of each
   int channels;                 // of the group, from `out_channel` on
 
-  __device__ GroupTile(const Geometry& g, const TileOrder& order, int tile_pixels, int tile_channels) {
-    u32 tile = blockIdx.x;
+  __device__ GroupTile(const Geometry& g, const TileOrder& order, int tile_pixels, int tile_channels, u32 tile) {
     const int first = order.channel_tiles.peel(tile) * tile_channels;
     const int group = order.groups.peel(tile);
     first_pixel = Offset(tile) * tile_pixels;

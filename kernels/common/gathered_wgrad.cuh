@@ -47,8 +47,9 @@ __device__ inline void fill(Element (&rows)[STEP_PIXELS][PITCH], Sources source)
   constexpr int ROW_VECTORS = (PITCH - 8) / VECTOR, ROWS_AT_ONCE = THREADS / ROW_VECTORS;
   static_assert(THREADS % ROW_VECTORS == 0 && STEP_PIXELS % ROWS_AT_ONCE == 0);
   const int first = threadIdx.x / ROW_VECTORS;
-  copy_vectors<VECTOR, STEP_PIXELS / ROWS_AT_ONCE, ROWS_AT_ONCE * PITCH>(
-      &rows[first][threadIdx.x % ROW_VECTORS * VECTOR], [&](int i) { return source(first + i * ROWS_AT_ONCE); });
+  Element* to = &rows[first][threadIdx.x % ROW_VECTORS * VECTOR];
+  copy_vectors<VECTOR, STEP_PIXELS / ROWS_AT_ONCE>([&](int i) { return to + i * ROWS_AT_ONCE * PITCH; },
+                                                   [&](int i) { return source(first + i * ROWS_AT_ONCE); });
 }
 
 // A whole kernel, from its two parts. Both count channels and columns from the tile's first.

@@ -11,11 +11,6 @@ constexpr bool PARTIAL = given::PARTIAL;
 constexpr int DW_VECTOR = given::DW_VECTOR;
 static_assert(DW_VECTOR == 1 || DW_VECTOR == 2 || DW_VECTOR == 4);
 
-template <int COUNT>
-struct alignas(4 * COUNT) Floats {
-  float of[COUNT];
-};
-
 struct Gradient {
   Element* dw;
   float* partials;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/ptx.cuh"
+#include "common/swizzle.cuh"
 
 struct alignas(64) TensorMap {
   u64 opaque[16];
@@ -70,12 +71,4 @@ __device__ inline void store_box(const TensorMap& map, u32 from, int a, int b, i
 // Returns once this thread's stores have read their shared memory.
 __device__ inline void await_store_reads() {
   asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
-}
-
-// The 16-byte chunk that holds byte `byte` of row `row`, in rows of SPAN bytes under the swizzle of that span.
-// TMA and wgmma swizzle by address, so `row` counts from a 1024-byte boundary. Other spans are not swizzled.
-template <int SPAN>
-__device__ inline u32 swizzled(u32 row, u32 byte) {
-  constexpr bool SWIZZLED = SPAN == 32 || SPAN == 64 || SPAN == 128;
-  return row * SPAN + (SWIZZLED ? byte ^ (row * SPAN / 128 % (SPAN / 16) * 16) : byte);
 }

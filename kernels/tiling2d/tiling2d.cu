@@ -13,7 +13,7 @@ static_assert(DTYPE != TF32 && TILE_DEPTH % X_VECTOR == 0);
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     tiling2d(const Element* x, const Element* w, const __grid_constant__ Epilogue epilogue, Element* y,
              const __grid_constant__ Geometry g, const TileOrder order) {
-  const GroupTile tile(g, order, TILE_ROWS, TILE_COLUMNS);
+  const GroupTile tile(g, order, TILE_ROWS, TILE_COLUMNS, blockIdx.x);
   x += tile.in_channel;
   w += i64(tile.out_channel) * g.depth;
 

@@ -10,6 +10,7 @@ from on_gpu import build_all
 
 from convbench import Problem, select
 from convbench.algorithms import ALGORITHMS, KERNELS, Candidate, candidates, offers, ranked
+from convbench.algorithms.im2col.splits import finishing
 from convbench.algorithms.instruments.plans import (
     bias_gradient_plan,
     elementwise_plan,
@@ -26,8 +27,9 @@ from convbench.formats.sweep_file import STOCK_CONFIGS, read_sweeps
 from convbench.library.selector import launched
 from convbench.library.tables import shipped_table
 from convbench.plan.case import Case, Refusal
-from convbench.plan.launch import Binary
+from convbench.plan.launch import Binary, Plan
 from convbench.plan.sources import KERNEL_FOLDER
+from convbench.plan.structs import Pointer
 
 DEVICES = [KNOWN_DEVICES[name] for name in ("a100", "rtx4090", "h100", "rtx5090")]
 LAYERS = [
@@ -78,6 +80,7 @@ def test_the_other_kernels_compile_without_spills(device):
         elementwise_plan(case),
         elementwise_plan(Case(replace(case.problem, layout="channels_first"), device)),
         bias_gradient_plan(Case(Problem(direction="wgrad", layout="channels_first", **LAYERS[0]), device)),
+        Plan((finishing(case, 2, Pointer("workspace")),)),
         reference_plan(case, 0, 1),
         verify_plan(case, range(1), 0, *bound(case.problem)),
         matmul.plan(product, device, matmul_tiles(product, device)[0]),
@@ -147,6 +150,7 @@ def test_a_candidate_survives_its_spelling(kernel):
         ({"groups": 2, "size": [5, 9, 9], "out_channels": 24, "dtype": "tf32"}, {"tiling2d"}),
         ({"groups": 2, "size": [5, 9, 9], "in_channels": 48}, {"tma"}),
         ({"in_channels": 1, "size": [9000], "kernel": 1024, "stride": 256, "padding": 0}, set()),
+        ({"direction": "dgrad", "stride": 2}, {"tiling2d"}),
         ({"stride": 8}, set()),
         ({"stride": 9}, {"tma"}),
         ({"in_channels": 45, "out_channels": 21}, set()),

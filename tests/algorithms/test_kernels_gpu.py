@@ -1,5 +1,7 @@
 """Every kernel against an independent reference, on the GPU."""
 
+from operator import attrgetter
+
 import numpy as np
 import pytest
 from draws import draw_pairs, draw_resized
@@ -13,7 +15,7 @@ from convbench.plan.case import Case
 
 pytestmark = pytest.mark.gpu
 
-SHARES = dict.fromkeys(KERNELS, 1) | {"tma": 4, "tma_wgrad": 2}
+SHARES = dict.fromkeys(KERNELS, 1) | {"tma": 4, "tma_wgrad": 2, "im2col": 2}
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -40,14 +42,13 @@ def test_drawn_problems_are_exact_and_touch_nothing_else(kernel, request, record
     assert not faults, "\n".join(faults)
 
 
-def test_a_split_depth_is_bitwise_repeatable():
-    case = Case(Problem(dtype="tf32", in_channels=512, out_channels=128, size=[7, 7], kernel=3), device_for("tma"))
-    config = max(KERNELS["tma"].candidates(case), key=lambda config: config.split_k)
-    assert config.split_k > 2
-    plan, sample = (
-        Candidate("tma", config).plan(case),
-        real_sample(case.problem, lambda random, shape: random.normal(size=shape)),
-    )
+@pytest.mark.parametrize(("kernel", "splits"), [("tma", "split_k"), ("im2col", "splits")])
+def test_a_split_depth_is_bitwise_repeatable(kernel, splits):
+    case = Case(Problem(dtype="tf32", in_channels=512, out_channels=128, size=[7, 7], kernel=3), device_for(kernel))
+    config = max(KERNELS[kernel].candidates(case), key=attrgetter(splits))
+    assert getattr(config, splits) > 2
+    plan = Candidate(kernel, config).plan(case)
+    sample = real_sample(case.problem, lambda random, shape: random.normal(size=shape))
     first = output(case, plan, sample)
     assert all(np.array_equal(first, output(case, plan, sample)) for _ in range(20))
 

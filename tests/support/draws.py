@@ -41,6 +41,8 @@ def _channels(rng, kernel):
     if kernel == "grouped":
         width = rng.choice((1, 2, 3, 4, 4, 8, 8, 12, 16, 16, 24, 32, 56))
         return rng.choice((2, 4, 6, 8, 16)), width, rng.choice((width, width, 4, 8, 16))
+    if kernel == "im2col" and rng.random() < 0.3:  # deep enough to be split
+        return rng.choice((1, 1, 2)), rng.choice((172, 320, 345, 512)), rng.choice(aligned + odd)
     return rng.choice((1, 1, 1, 2, 3, 8)), rng.choice(aligned[:7] + odd), rng.choice(aligned + odd)
 
 

@@ -5,7 +5,8 @@ from convbench.plan.case import Case
 from convbench.plan.kernel import Description
 
 AUXILIARY_LAUNCHES = {
-    "transpose": "turns tensors between channels first and channels last",
+    "transpose": "turns tensors, as between channels first and channels last",
+    "finish_splits": "adds up the splits' sums, and has the epilogue",
     "repack": "copies inputs into rows that TMA can read",
     "sum_partials": "adds up the splits' partial sums",
     "bias_gradient": "sums dy over its pixels",

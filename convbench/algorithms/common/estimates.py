@@ -108,14 +108,18 @@ def transposes_us(case: Case, operands: Sequence[Operand], fit: Coefficients) ->
     return k.launch_us * len({each.written for each in operands}) + 1e6 * cost_bytes / case.device.memory_bytes_per_s
 
 
+def partials_us(case: Case, partial_bytes: int, fit: Coefficients) -> float:
+    """What it costs to write fp32 partial sums and read them again."""
+    spilled_bytes = max(0, partial_bytes - case.device.l2_bytes / 2)
+    return 1e6 * (fit.gradient.memory_share * partial_bytes + 2 * spilled_bytes) / case.device.memory_bytes_per_s
+
+
 def gradient_us(case: Case, splits: int, fit: Coefficients) -> float:
     """The launches that follow a weight gradient's own."""
     p, k = case.original.problem, fit.gradient
     time_us = k.launch_us * (splits > 1 or p.bias)
     if splits > 1:
-        partial_bytes = 4 * splits * prod(p.w_shape)
-        spilled_bytes = max(0, partial_bytes - case.device.l2_bytes / 2)
-        time_us += 1e6 * (k.memory_share * partial_bytes + 2 * spilled_bytes) / case.device.memory_bytes_per_s
+        time_us += partials_us(case, 4 * splits * prod(p.w_shape), fit)
     if p.bias:
         time_us += k.launch_us + 1e6 * prod(p.y_shape) * p.element_bytes / case.device.memory_bytes_per_s
     return time_us

@@ -98,6 +98,14 @@ def _launches(case: Case, tensors: Sequence[Struct]) -> tuple[Launch, ...]:
     return (Launch(binary, blocks, THREADS, shared_elements * case.element_bytes, arguments),)
 
 
+def transposing_weights(case: Case, copy: Pointer) -> tuple[Launch, ...]:
+    """Of a scatter, each group's from [input][tap][output] to [tap][output][input]."""
+    inputs, others = case.group_in, case.filter_taps * case.group_out
+    require(others < 2**31, "it counts the weights of an input channel in 31 bits")
+    own = Side(case.w, others, others, inputs * others, case.layout["w"].alignment_bytes)
+    return _launches(case, [_matrices(case, case.problem.groups, own, Side(copy, inputs, inputs, inputs * others))])
+
+
 def _spread_out(case: Case, launch: Launch) -> Launch:
     """Keeps the blocks of a small grid from sharing an SM, by asking for over half the shared memory.
 

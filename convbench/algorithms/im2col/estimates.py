@@ -1,26 +1,33 @@
 """How long `im2col` takes."""
 
+from math import prod
+
 from convbench.algorithms.common import gathered_wgrad
-from convbench.algorithms.common.estimates import gathered_wgrad_us, grid_us
-from convbench.algorithms.common.gather import gather_vector, group_tiles
-from convbench.algorithms.common.occupancy import resident_blocks
-from convbench.algorithms.im2col.im2col import Config
+from convbench.algorithms.common.estimates import gathered_wgrad_us, grid_us, partials_us, transposes_us
+from convbench.algorithms.im2col.im2col import Config, Gathering, Shape
+from convbench.algorithms.im2col.splits import partial_bytes
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
 
 
+def _other_launches_us(case: Case, c: Config, fit: Coefficients) -> float:
+    time_us = partials_us(case, partial_bytes(case, c.splits), fit) + fit.gradient.launch_us * (c.splits > 1)
+    if Gathering(case).transposes_weights:
+        time_us += transposes_us(case, [each for each in case.original.operands if each.role == "w"], fit)
+    return time_us
+
+
 def im2col_us(case: Case, c: Config, fit: Coefficients) -> float:
-    k, steps = fit.im2col, c.steps(case)
-    vector_bytes = gather_vector(case) * case.element_bytes
+    s, k, copy_bytes = Shape(case, c), fit.im2col, Gathering(case).vector_bytes
+    steps = s.steps * case.filter_taps / (prod(case.taps) * case.phases)  # the mean of all phases
     products = c.pixels * c.channels * c.row_bytes / k.product_bytes_per_cycle
-    copies = (c.pixels + c.channels) * c.row_bytes * (k.copy_cycles / vector_bytes + k.copy_cycles_per_byte)
+    copies = (c.pixels + c.channels) * c.row_bytes * (k.copy_cycles / copy_bytes + k.copy_cycles_per_byte)
     stores = c.pixels * c.channels * k.store_cycles_per_output
     stores *= k.single_store_cost if case.y_vector(case.group_out) == 1 else 1
     busy = steps * (products + copies + k.step_cycles) + stores
-    latency = steps * (k.plain_load_cycles if vector_bytes == 2 else k.latency_cycles / (c.stages - 1))
-    registers = c.pixels * c.channels // c.threads + 64
-    resident = resident_blocks(case.device, c.threads, registers, c.shared_bytes(case))
-    return grid_us(case, group_tiles(case, c.pixels, c.channels), resident, busy, latency, k.memory_share, fit)
+    latency = steps * (k.plain_load_cycles if copy_bytes == 2 else k.latency_cycles / (c.stages - 1))
+    own_us = grid_us(case, s.tiles * c.splits, s.resident, busy, latency, k.memory_share, fit)
+    return own_us + _other_launches_us(case, c, fit)
 
 
 def im2col_wgrad_us(case: Case, c: gathered_wgrad.Config, fit: Coefficients) -> float:

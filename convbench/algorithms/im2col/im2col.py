@@ -1,14 +1,22 @@
 """Implicit GEMM on the tensor cores, gathered by the threads: see kernels/im2col/im2col.cu."""
 
 from collections.abc import Iterator
+from itertools import product
+from math import gcd
 from typing import NamedTuple
 
+from convbench.algorithms.common.folding import folded
 from convbench.algorithms.common.gather import gather_parameters, gather_vector, group_tiles, place_bytes, tile_order
 from convbench.algorithms.common.geometry import portable_plan
 from convbench.algorithms.common.long_sum import segment_on_tensor_cores
-from convbench.plan.case import Case
-from convbench.plan.launch import Plan
-from convbench.plan.sizes import K_STEP_BYTES, ceil_div
+from convbench.algorithms.common.occupancy import resident_blocks
+from convbench.algorithms.common.scatter import phases_argument, require_few_phases, scatter_parameters
+from convbench.algorithms.common.transpose import transposing_weights
+from convbench.algorithms.im2col.splits import finishing, partial_bytes, split_pitch
+from convbench.plan.case import Case, remembered
+from convbench.plan.launch import WORKSPACE, Launch, Plan
+from convbench.plan.sizes import CHUNK_BYTES, K_STEP_BYTES, PLACEMENT_BYTES, ceil_div, round_up
+from convbench.plan.structs import Pointer, StructType
 
 SOURCE = "im2col/im2col.cu"
 # (pixels, channels) of a block, and its warps down and across.
@@ -21,11 +29,19 @@ WARPS = {
     (128, 16): (4, 1),
     (128, 32): (4, 1),
     (128, 64): (2, 2),
+    (128, 96): (2, 2),
     (128, 128): (2, 2),
+    (128, 256): (2, 4),
+    (256, 32): (4, 1),
     (256, 64): (4, 1),
     (256, 128): (4, 2),
 }
-PIPELINES = ((64, 2), (64, 4), (128, 3))  # bytes of depth in a stage, and stages
+PIPELINES = ((64, 2), (64, 4), (128, 3), (128, 5))  # bytes of depth in a stage, and stages
+MAX_THREAD_ROWS = 32  # of x: a word has a bit for each
+MAX_SPLITS, LEAST_SPLIT_BYTES = 32, 512  # a split takes at least so much of the depth
+MAX_CACHED_PIXEL_BYTES = 256  # of a tap. With more, the L1 has lost a pixel by the time that the next tap reads it
+
+Work = StructType(SOURCE, "Work")
 
 
 class Config(NamedTuple):
@@ -33,63 +49,126 @@ class Config(NamedTuple):
     channels: int
     row_bytes: int
     stages: int
-
-    @property
-    def threads(self) -> int:
-        down, across = WARPS[self.pixels, self.channels]
-        return 32 * down * across
-
-    def shared_bytes(self, case: Case) -> int:
-        buffers = self.stages * (self.pixels + self.channels) * (self.row_bytes + 16)
-        return buffers + self.pixels * place_bytes(case)
-
-    def steps(self, case: Case) -> int:
-        return ceil_div(case.problem.depth * case.element_bytes, self.row_bytes)
-
-    def segment_steps(self, case: Case) -> int:
-        return segment_on_tensor_cores(
-            self.steps(case), self.row_bytes // K_STEP_BYTES, case.problem.depth, case.element_bytes
-        )
+    splits: int = 1  # blocks that share a tile's depth
+    through_l1: int = 0  # whether x is kept in the L1
 
 
-def _cramped(case: Case, c: Config, vector_bytes: int) -> bool:
-    # A thread's copies are unrolled, and each holds an address in registers.
-    copies = (c.pixels + c.channels) * c.row_bytes // vector_bytes // c.threads
-    sums = c.pixels * c.channels // c.threads * (2 if c.segment_steps(case) else 1)
-    return sums > 128 or copies > (32 if c.pixels * c.channels <= 64 * 64 else 24 if vector_bytes > 2 else 16)
+@remembered
+class Gathering:
+    """How a case's operands are copied, whatever the configuration."""
+
+    def __init__(self, plain: Case) -> None:
+        self.case = case = plain if plain.problem.groups > 1 or plain.scatter else folded(plain)
+        # Those of a scatter lie the other way round, unless one of their sides has length 1.
+        self.transposes_weights = bool(case.scatter) and min(case.group_in, case.filter_taps * case.group_out) > 1
+        self.vector = case.x_vector(case.group_in) if self.transposes_weights else gather_vector(case)
+        self.vector_bytes = self.vector * case.element_bytes
+        # Whether the L1 could serve a tap from what the taps before it loaded. Narrower copies always go through it.
+        overlaps, pixel_bytes = case.reach[2] > case.stride[2], case.group_in * case.element_bytes
+        self.rereads_x = overlaps and self.vector_bytes == CHUNK_BYTES and pixel_bytes <= MAX_CACHED_PIXEL_BYTES
+
+
+@remembered
+class Shape:
+    """What follows from a configuration."""
+
+    def __init__(self, plain: Case, c: Config) -> None:
+        self.gathering = Gathering(plain)
+        case, vector_bytes = self.gathering.case, self.gathering.vector_bytes
+        self.warps_down, self.warps_across = WARPS[c.pixels, c.channels]
+        self.threads = 32 * self.warps_down * self.warps_across
+        self.phase_tiles = group_tiles(case, c.pixels, c.channels)
+        self.tiles = self.phase_tiles * case.phases
+        self.all_steps = ceil_div(case.depth * case.element_bytes, c.row_bytes)
+        self.steps = ceil_div(self.all_steps, c.splits)
+        k_steps = c.row_bytes // K_STEP_BYTES
+        self.segment_steps = segment_on_tensor_cores(self.steps, k_steps, case.depth, case.element_bytes)
+        stage_bytes = (c.pixels + c.channels) * c.row_bytes
+        self.shared_bytes = c.pixels * place_bytes(case) + min(c.stages, self.steps) * stage_bytes
+
+        # A thread's copies are unrolled, and each holds an address in registers.
+        rows_at_once = self.threads * vector_bytes // c.row_bytes
+        copies = ceil_div(c.pixels + c.channels, rows_at_once)
+        sums = c.pixels * c.channels // self.threads * (2 if self.segment_steps else 1)
+        operands = (c.pixels // self.warps_down + c.channels // self.warps_across) // 2
+        registers = sums + operands + copies * (2 if vector_bytes == 2 or case.wide_offsets else 1) + 40
+        self.resident = resident_blocks(case.device, self.threads, min(255, registers), self.shared_bytes)
+        legal = self.resident > 0 and c.pixels <= MAX_THREAD_ROWS * rows_at_once
+        self.fits = legal and not case.skips(cramped=registers > 255 or copies > 32)
+
+
+def _split_counts(case: Case, c: Config) -> set[int]:
+    """None, and as many as give each SM one block, or all that it holds."""
+    s = Shape(case, c)
+    most = max(1, min(MAX_SPLITS, s.all_steps * c.row_bytes // LEAST_SPLIT_BYTES))
+    wanted = (min(most, max(1, case.device.sms * blocks // s.tiles)) for blocks in (1, min(2, s.resident)))
+    return {1, *(ceil_div(s.all_steps, ceil_div(s.all_steps, count)) for count in wanted)}
+
+
+def _gains_from_stages(case: Case, s: Shape, stages: int) -> bool:
+    """A block needs steps to fill them. The most take so much room that they suit only one that has an SM to itself."""
+    return s.all_steps > 1 if stages < 5 else s.all_steps > 4 and s.tiles <= case.device.sms
 
 
 def configs(case: Case) -> Iterator[Config]:
-    vector_bytes = gather_vector(case) * case.element_bytes
-    for pixels, channels in WARPS:
+    require_few_phases(case)
+    for (pixels, channels), (row_bytes, stages) in product(WARPS, PIPELINES):
         if channels >= 2 * max(16, case.group_out):
             continue
-        for row_bytes, stages in PIPELINES:
-            c = Config(pixels, channels, row_bytes, stages)
-            worthwhile = stages == 2 or c.steps(case) > 2
-            fits = c.shared_bytes(case) <= case.device.shared_bytes
-            if worthwhile and fits and not case.skips(cramped=_cramped(case, c, vector_bytes)):
-                yield c
+        c = Config(pixels, channels, row_bytes, stages)
+        s = Shape(case, c)
+        if s.fits and (stages == 2 or _gains_from_stages(case, s, stages)):
+            for splits, through_l1 in product(sorted(_split_counts(case, c)), range(1 + s.gathering.rereads_x)):
+                yield c._replace(splits=splits, through_l1=through_l1)
 
 
-def plan(case: Case, c: Config) -> Plan:
-    down, across = WARPS[c.pixels, c.channels]
-    return portable_plan(
+def resized(case: Case, c: Config) -> Config | None:
+    """With the nearest number of splits that this size is offered."""
+    alike = [each for each in configs(case.unpruned()) if each._replace(splits=c.splits) == c]
+    return min(alike, key=lambda each: abs(each.splits - c.splits), default=None)
+
+
+def plan(plain: Case, c: Config) -> Plan:
+    s = Shape(plain, c)
+    case = s.gathering.case
+    before, places = list[Launch](), dict[str, Pointer]()
+    workspace_bytes = round_up(partial_bytes(case, c.splits), PLACEMENT_BYTES)
+    if s.gathering.transposes_weights:
+        places[case.w.role] = Pointer(WORKSPACE, workspace_bytes)
+        before += transposing_weights(case, places[case.w.role])
+        workspace_bytes += case.problem.out_channels * case.filter_taps * case.group_in * case.element_bytes
+    work = Work(
+        order=tile_order(case, c.channels),
+        phases=phases_argument(case),
+        fewer_taps=[max(1, taps - 1) for taps in case.taps],
+        split_blocks=s.tiles,
+        phase_blocks=s.phase_tiles,
+        splits=c.splits,
+        partials=Pointer(WORKSPACE) if c.splits > 1 else 0,
+        split_pitch=split_pitch(case),
+    )
+    y_vector = case.y_vector(case.group_out)
+    [own], _ = portable_plan(
         SOURCE,
         case,
-        group_tiles(case, c.pixels, c.channels),
-        c.threads,
-        c.shared_bytes(case),
-        tile_order(case, c.channels),
-        **gather_parameters(case),
+        s.tiles * c.splits,
+        s.threads,
+        s.shared_bytes,
+        work,
+        **gather_parameters(case) | {"PADDED": case.padded or case.phases > 1},
+        **scatter_parameters(case),
         TILE_PIXELS=c.pixels,
         TILE_CHANNELS=c.channels,
-        WARPS_DOWN=down,
-        WARPS_ACROSS=across,
+        WARPS_DOWN=s.warps_down,
+        WARPS_ACROSS=s.warps_across,
+        JOINED=gcd(c.channels // s.warps_across // 8, ceil_div(min(y_vector, 4 if c.splits > 1 else 8), 2)),
+        PARTIAL=c.splits > 1,
         ROW_BYTES=c.row_bytes,
         STAGES=c.stages,
-        SHARED_BYTES=c.shared_bytes(case),
-        SEGMENT_STEPS=c.segment_steps(case),
-        X_VECTOR=gather_vector(case),
-        Y_VECTOR=case.y_vector(case.group_out),
+        SEGMENT_STEPS=s.segment_steps,
+        X_VECTOR=s.gathering.vector,
+        X_THROUGH_L1=c.through_l1,
+        Y_VECTOR=y_vector,
     )
+    after = [finishing(case, c.splits, Pointer(WORKSPACE))] if c.splits > 1 else []
+    return Plan((*before, own.redirected(places), *after), workspace_bytes)
