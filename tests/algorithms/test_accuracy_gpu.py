@@ -115,6 +115,10 @@ DEEPEST = {  # that each kernel takes
     "depthwise": [{"in_channels": 1, "out_channels": 1, "size": [700, 50], "kernel": [680, 24]}],
     "depthwise_strip": [{"in_channels": 8, "out_channels": 8, "groups": 8, "size": [30, 30], "kernel": 9}],
     "depthwise_banded": [{"in_channels": 32, "out_channels": 32, "groups": 32, "size": [30, 30], "kernel": 9}],
+    "depthwise_planes": [
+        {"in_channels": 8, "out_channels": 8, "groups": 8, "size": [30, 30], "kernel": 9, "layout": "channels_first"}
+    ],
+    "depthwise_large": [LARGE_FILTER, {"in_channels": 1, "out_channels": 1, "size": [101_000], "kernel": 100_000}],
     "grouped": [{"in_channels": 64, "out_channels": 32, "groups": 2, "size": [5, 9, 9], "kernel": 3}],
 }
 SAME_SIGNED_DRIFT = {"f16": 2.0**-12, "bf16": 2.0**-12, "tf32": 2.0**-12, "f32": 1e-5}  # beside the output's rounding

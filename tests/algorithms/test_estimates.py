@@ -92,6 +92,7 @@ def test_every_coefficient_changes_an_estimate_or_the_tiles_that_are_listed():
         problem(groups=64, activation="relu"),
         problem(groups=64, activation="relu", layout="channels_first", batch=256, size=[30, 30]),
         problem(layout="channels_first"),
+        *(problem(groups=64, kernel=15, dtype=dtype) for dtype in ("f16", "f32")),
         *(problem(direction="dgrad", stride=2, groups=groups) for groups in (1, 8, 64)),
         problem(direction="wgrad", in_channels=24, out_channels=24, groups=24),
         *(problem(direction="wgrad", **fields) for fields in WGRADS),
@@ -116,7 +117,7 @@ def test_no_coefficient_changes_what_an_exhaustive_case_offers(factor):
         problem(dtype="f32", batch=1),
         problem(in_channels=3, kernel=7, stride=2),
         problem(groups=16),
-        problem(groups=64, kernel=7),
+        problem(groups=64, kernel=9),
         problem(groups=64, layout="channels_first"),
         *(problem(direction="wgrad", **fields) for fields in WGRADS),
     ]

@@ -62,6 +62,9 @@ def test_each_kernels_first_choice_compiles_without_spills(device):
         for dtype, layer in chosen
         for direction in ("dgrad", "wgrad")
     ]
+    problems += [
+        Problem(dtype=dtype, in_channels=1, out_channels=1, size=[99, 99], kernel=25) for dtype in ("f16", "f32")
+    ]
     problems += [replace(problem, layout="channels_first") for problem in problems[5:10]]
     cases = [Case(problem, device) for problem in problems]
     pairs = [(case, estimates[0][1]) for case in cases for estimates in ranked(case).values()]

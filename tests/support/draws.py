@@ -36,6 +36,8 @@ def _channels(rng, kernel):
         return 1, rng.choice((1, 2, 3, 3, 3, 4, 5, 8, 12)), rng.choice(aligned + odd[2:])
     if kernel in ("depthwise_banded", "depthwise_planes"):
         return (rng.choice(aligned + odd * (kernel == "depthwise_planes")), 1, 1)
+    if kernel == "depthwise_large":
+        return rng.choice((1, 1, 1, 2, 3, 8, 12, 40)), 1, rng.choice((1, 1, 1, 2, 3))
     if kernel.startswith("depthwise"):
         return rng.choice(aligned + odd), 1, rng.choice((1, 1, 1, 2, 3, 4, 8))
     if kernel == "grouped":
@@ -70,6 +72,13 @@ def draw_problem(rng, kernel):
             stride = 1
         if kernel == "depthwise_banded":
             taps, stride, dilation = [rng.choice((3, 4, 5, 6, 7, 7, 9, 11)) for _ in size], 1, 1
+        if kernel == "depthwise_large":
+            taps, stride, dilation = [rng.randint(1, (700, rng.choice((14, 45, 140)), 6)[rank - 1]) for _ in size], 1, 1
+            padding = [rng.choice((0, 1, k // 2, k - 1)) for k in taps]
+            size = [
+                extent * rng.choice((1, 1, 5 - rank)) + k * (p < 2)
+                for extent, k, p in zip(size, taps, padding, strict=True)
+            ]
         if rng.random() < 0.2:  # rows of whole chunks, as most models have
             size[-1] = round_up(size[-1], 8)
         try:

@@ -37,6 +37,9 @@ class Side(NamedTuple):
         return gcd(max(1, self.alignment_bytes // element_bytes), self.matrix_pitch, *multiples)
 
 
+Transposition = tuple[int, Side, Side]  # so many matrices, from a source to a target
+
+
 def _tile(case: Case, count: int, rows: int, columns: int) -> tuple[int, int]:
     """Its rows and columns. Each is all of them, or a multiple of 8."""
     share_bytes = count * rows * columns * case.element_bytes // (TILES_AN_SM * case.device.sms)
@@ -74,13 +77,13 @@ def _matrices(case: Case, count: int, source: Side, target: Side) -> Struct:
     )
 
 
-def _between(case: Case, operand: Operand, copy: Pointer) -> Struct:
+def _between(case: Case, operand: Operand, copy: Pointer) -> Transposition:
     """From an input to its channels-last copy, or from that of a result to the result."""
     (count, *_, channels), planes = operand.shape, case.planes[operand.role]
     require(planes.pixels < 2**31, "it counts the pixels of a plane in 31 bits")
     own = Side(Pointer(operand.role), planes.pixels, planes.channel_pitch, planes.image_pitch, planes.alignment_bytes)
     copied = Side(copy, channels, channels, channels * planes.pixels)
-    return _matrices(case, count, *((copied, own) if operand.written else (own, copied)))
+    return (count, copied, own) if operand.written else (count, own, copied)
 
 
 def _shared_elements(matrices: Struct) -> int:
@@ -88,8 +91,9 @@ def _shared_elements(matrices: Struct) -> int:
     return rows * columns + ceil_div(rows, 8) * padding
 
 
-def _launches(case: Case, tensors: Sequence[Struct]) -> tuple[Launch, ...]:
-    """One for all, if there are any."""
+def transposing(case: Case, transpositions: Sequence[Transposition]) -> tuple[Launch, ...]:
+    """One launch for all, if there are any."""
+    tensors = [_matrices(case, *each) for each in transpositions]
     if not tensors:
         return ()
     binary = Binary.of(SOURCE, case.device.arch, "f16" if case.element_bytes == 2 else "f32", THREADS=THREADS)
@@ -103,7 +107,7 @@ def transposing_weights(case: Case, copy: Pointer) -> tuple[Launch, ...]:
     inputs, others = case.group_in, case.filter_taps * case.group_out
     require(others < 2**31, "it counts the weights of an input channel in 31 bits")
     own = Side(case.w, others, others, inputs * others, case.layout["w"].alignment_bytes)
-    return _launches(case, [_matrices(case, case.problem.groups, own, Side(copy, inputs, inputs, inputs * others))])
+    return transposing(case, [(case.problem.groups, own, Side(copy, inputs, inputs, inputs * others))])
 
 
 def _spread_out(case: Case, launch: Launch) -> Launch:
@@ -125,7 +129,7 @@ def with_transposes(plan: Plan, case: Case, operands: Sequence[Operand]) -> Plan
         copies[operand.role] = Pointer(WORKSPACE, round_up(workspace_bytes, PLACEMENT_BYTES))
         workspace_bytes = copies[operand.role].offset_bytes + operand.elements * operand.element_bytes
     before, after = (
-        _launches(case, [_between(case, each, copies[each.role]) for each in operands if each.written == written])
+        transposing(case, [_between(case, each, copies[each.role]) for each in operands if each.written == written])
         for written in (False, True)
     )
     first, *others = (launch.redirected(copies) for launch in plan.launches)

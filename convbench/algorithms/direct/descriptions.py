@@ -4,6 +4,7 @@ from convbench.algorithms.common.descriptions import UNSPLIT, of_warpgroups, pix
 from convbench.algorithms.direct import (
     depthwise_banded,
     depthwise_cover,
+    depthwise_large,
     depthwise_planes,
     depthwise_wgrad,
     direct,
@@ -62,6 +63,19 @@ def depthwise_banded_words(case: Case, c: depthwise_banded.Config) -> Descriptio
         PATCH,
         f"{ring(depthwise_banded.stream_of(case, c).slots, 'x')}, and the weights stay in registers",
         UNSPLIT,
+    )
+
+
+def depthwise_large_words(case: Case, c: depthwise_large.Config) -> Description:
+    s = depthwise_large.Shape(case, c)
+    return Description(
+        "a large filter, "
+        + ("as products with banded matrices, with mma.sync" if s.is_banded else "on the fp32 cores"),
+        f"{pixel_box(s.tile_columns, 1, s.tile_rows)} of one channel",
+        f"threads copy a patch of x into shared memory, for up to {s.pass_rows} x {s.pass_columns} taps",
+        "one",
+        UNSPLIT,
+        on_tensor_cores=s.is_banded,
     )
 
 

@@ -2,12 +2,21 @@
 
 from math import prod
 
-from convbench.algorithms.common.estimates import CYCLES_PER_US, epilogue_cycles, gradient_us, grid_us, overlapped
+from convbench.algorithms.common.estimates import (
+    CYCLES_PER_US,
+    epilogue_cycles,
+    gradient_us,
+    grid_us,
+    overlapped,
+    transposes_us,
+)
 from convbench.algorithms.common.occupancy import resident_blocks
+from convbench.algorithms.common.plane_copies import PlaneCopies
 from convbench.algorithms.direct import (
     depthwise,
     depthwise_banded,
     depthwise_cover,
+    depthwise_large,
     depthwise_planes,
     depthwise_strip,
     depthwise_wgrad,
@@ -113,6 +122,23 @@ def depthwise_planes_us(case: Case, c: depthwise_planes.Config, fit: Coefficient
     busy = warps * overlapped(instructions / k.instructions_per_cycle, sectors * k.cycles_per_sector)
     memory_share = k.memory_share + k.memory_cost_of_long_runs * s.shared_bytes / 65536
     return grid_us(case, s.blocks, max(1, s.resident), busy, k.trip_cycles, memory_share, fit)
+
+
+def depthwise_large_us(case: Case, c: depthwise_large.Config, fit: Coefficients) -> float:
+    s, k, copies = depthwise_large.Shape(case, c), fit.depthwise_large, PlaneCopies(case, bool(c.transposes))
+    warps, outputs = s.threads // 32, s.tile_rows * s.tile_columns
+    if s.is_banded:
+        products = c.rows * c.columns // 128 * (s.diagonals + 1) / 2 * k.cycles_per_mma
+        step = overlapped(products, (c.rows * s.read_columns / 64 + s.diagonals) * k.cycles_per_shared_read)
+    else:
+        step = (c.columns * s.pass_columns + s.read_columns) * k.cycles_per_warp_product
+    loaded = s.passes * (s.patch_elements + s.pass_rows * s.filter_words)
+    # Neighbouring pixels of a channels-last tensor lie in different sectors.
+    apart = {role: min(32, copies.strides(role)[-2] * case.element_bytes) / 32 for role in copies.all}
+    sectors = s.passes * s.patch_elements * apart.pop("x") + outputs * sum(apart.values())
+    busy = s.steps * warps * step + (loaded + outputs) * k.cycles_per_element + sectors * k.cycles_per_sector
+    latency = loaded / (12 * s.threads) * k.trip_cycles + s.steps * step * max(0, 4 - warps)
+    return grid_us(case, s.blocks, s.resident, busy, latency, 1, fit) + transposes_us(case, copies.copied, fit)
 
 
 def grouped_us(case: Case, c: grouped.Config, fit: Coefficients) -> float:
