@@ -22,7 +22,7 @@ from convbench.plan.structs import Struct, StructType
 SOURCE = "tma/tma.cu"
 OPENING_BYTES = 64 << 10
 
-Walk = StructType(SOURCE, "Walk")
+Walk = StructType("tma/walk.cuh", "Walk")
 Nothing = StructType(SOURCE, "Nothing")
 
 
