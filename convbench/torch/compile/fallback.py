@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import torch
 from torch.nn import functional
 
 from convbench.library.arguments import Options
 from convbench.library.torch_operators import fake_convolve
+from convbench.torch.aten import pytorchs_forward, pytorchs_gradients
 from convbench.torch.calls import GRADIENTS
 
 
@@ -22,12 +22,8 @@ def _activation(options: Options) -> Callable[[Any], Any]:
 
 
 def _forward(tensors: Mapping[str, Any], options: Options) -> Any:
-    x, w, padding = tensors["x"].movedim(-1, 1), tensors["w"].movedim(-1, 1), options.padding
-    if padding != options.padding_end:
-        sides = zip(padding[::-1], options.padding_end[::-1], strict=True)
-        x, padding = functional.pad(x, [pad for side in sides for pad in side]), [0] * len(padding)
-    layer = options.stride, padding, options.dilation, options.transposed, options.output_padding, options.groups
-    y = torch.convolution(x, w, None, *layer).movedim(1, -1).float()
+    x, w = tensors["x"].movedim(-1, 1), tensors["w"].movedim(-1, 1)
+    y = pytorchs_forward(x, w, None, options).movedim(1, -1).float()
     y = y * tensors.get("scale", 1) + tensors.get("bias", 0)
     activate, residual = _activation(options), tensors.get("residual", 0)
     return (activate(y) + residual if options.residual_after else activate(y + residual)).to(x.dtype)
@@ -36,10 +32,9 @@ def _forward(tensors: Mapping[str, Any], options: Options) -> Any:
 def _gradient(tensors: Mapping[str, Any], options: Options) -> Any:
     dy, x, w = tensors["dy"], tensors.get("x"), tensors.get("w")
     result = fake_convolve(tensors, options)  # which PyTorch reads the shape of
-    operands = (each.movedim(-1, 1) for each in (dy, result if x is None else x, result if w is None else w))
-    layer = options.stride, options.padding, options.dilation, options.transposed, options.output_padding
+    dy, x, w = (each.movedim(-1, 1) for each in (dy, result if x is None else x, result if w is None else w))
     wanted = [options.direction == direction for direction in (*GRADIENTS, "dbias")]
-    gradients = torch.ops.aten.convolution_backward(*operands, None, *layer, options.groups, wanted)
+    gradients = pytorchs_gradients(dy, x, w, options, wanted)
     return gradients[GRADIENTS.index(options.direction)].movedim(1, -1)
 
 

@@ -8,7 +8,7 @@ import torch
 from convbench.errors import InputError
 from convbench.library.arguments import Options
 from convbench.library.arrays.torch_private import forward_mode_is_active
-from convbench.torch.eager.passes import pytorchs_gradients
+from convbench.torch.aten import pytorchs_gradients
 from convbench.torch.eager.tensors import blank, convolve
 from convbench.torch.settings import uses_tf32
 

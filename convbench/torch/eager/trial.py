@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from convbench.problem import Problem
+from convbench.torch.aten import pytorchs_gradients
 from convbench.torch.calls import GRADIENTS
 from convbench.torch.eager import timing
-from convbench.torch.eager.passes import pytorchs_gradients
 from convbench.torch.eager.route import Route
 from convbench.torch.eager.switch import Switch, padded_and_cast
 from convbench.torch.eager.verdicts import on_the_gpu
