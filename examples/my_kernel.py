@@ -4,7 +4,7 @@ from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
-from convbench.plugin import Case, Kernel, Plan, Pointer, launch, require
+from convbench.plugin import Case, Description, Kernel, Plan, Pointer, launch, require
 
 SOURCE = Path(__file__).with_name("my_kernel.cu")
 
@@ -37,4 +37,10 @@ def plan(case: Case, config: Config) -> Plan:
     return Plan([convolve])
 
 
-KERNELS = [Kernel(source=SOURCE, config=Config, configs=configs, plan=plan, supports={"dtype": ["f16"]})]
+def describe(case: Case, config: Config) -> Description:
+    return Description("a loop over the taps", f"{config.pixels} pixels a thread", on_tensor_cores=False)
+
+
+KERNELS = [
+    Kernel(source=SOURCE, config=Config, configs=configs, plan=plan, describe=describe, supports={"dtype": ["f16"]})
+]

@@ -167,7 +167,7 @@ def test_the_direct_family_takes_every_value_on_any_gpu(field):
 
 def test_what_a_kernel_does_not_declare_is_refused_with_the_field():
     write_sweep(Path("a.yaml"), [CHANGED["direction"]])
-    assert "im2col refuses: it does not take direction: dgrad" in command("plan a.yaml --list --device h100").stdout
+    assert "tiling2d refuses: it does not take direction: dgrad" in command("plan a.yaml --list --device h100").stdout
 
 
 @pytest.mark.parametrize("field", VARIANT_DEFAULTS)

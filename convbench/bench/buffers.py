@@ -80,3 +80,8 @@ class Buffers:
             {role: copies.addresses[i] for role, copies in self.operands.items()} | {WORKSPACE: self.workspace.data.ptr}
             for i in range(count)
         ]
+        self._inputs = [operand.role for operand in case.problem.operands if not operand.written]
+
+    def input_checksums(self) -> dict[str, int]:
+        """Of the first set with its guard bands, by role."""
+        return {role: int(self.operands[role].guarded.view(np.uint16).sum(dtype=np.uint64)) for role in self._inputs}

@@ -13,7 +13,7 @@ from convbench.bench.timing.race import Contender, finalists, rounds_for, worth_
 from convbench.bench.timing.timer import SLOW_US, Graph, Timer, Timing
 from convbench.cuda.driver import describe
 from convbench.cuda.launcher import Launcher, Run
-from convbench.measurement import BASELINE, Status
+from convbench.measurement import BASELINE, Status, is_plugin
 from convbench.plan.case import Case
 
 UNSCREENED_US = 500  # from here on the check's own launch is a good enough screening
@@ -67,6 +67,8 @@ class Search:
                 continue
             self.announce(Step((label,), patience_s(job.problem) if estimate_us == inf else 5 + 1e-4 * estimate_us))
             run = Launcher(plan, self.ordinal, job.options.dependent_launch, job.cubins.__getitem__).run
+            if is_plugin(label.algorithm):
+                self.validator.require_inputs_kept(run)
             if not (checked := self.passes(label, run, plan.workspace_bytes)):
                 continue
             if too_slow(checked.time_us, min((each.screened_us for each in contenders), default=inf)):

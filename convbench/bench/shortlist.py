@@ -10,7 +10,7 @@ from convbench.algorithms import Candidate, candidates, ranked
 from convbench.bench.job import Entrant, Job, Label, Options, Result, too_slow
 from convbench.cuda import compiler
 from convbench.device import Device
-from convbench.errors import PluginError
+from convbench.errors import InputError, PluginError
 from convbench.measurement import Status
 from convbench.plan.case import Case, Refusal
 from convbench.plan.launch import Binary
@@ -111,7 +111,7 @@ class Order:
             try:
                 cubins |= {launch.binary: self._builds[launch.binary].result() for launch in entrant.plan.launches}
                 entrants.append(entrant)
-            except compiler.BuildError as error:
+            except (compiler.BuildError, InputError) as error:  # the latter for a source that cannot be read
                 status = Status.SKIPPED if isinstance(error, compiler.SpillError) else Status.BUILD_FAILED
                 settled.append(Result(entrant.label, status, " ".join(str(error).split())[:500]))
         return Job(job.problem, job.options, tuple(entrants), cubins, tuple(settled))

@@ -31,7 +31,10 @@ def _run(case: Case, plan: Plan, profiled_launches: int) -> Single:
     with cp.cuda.Stream(non_blocking=True) as stream:
         launcher = Launcher(plan, cp.cuda.Device().id)
         buffers, run = Buffers(case, "cold", plan.workspace_bytes), launcher.run
-        checked = Validator(case, buffers, lambda _step: None, ()).check(run, plan.workspace_bytes)
+        validator = Validator(case, buffers, lambda _step: None, ())
+        if plan.launches[0].binary.is_plugin:
+            validator.require_inputs_kept(run)
+        checked = validator.check(run, plan.workspace_bytes)
         timer, timing = Timer(case, buffers, "cold", dependent_launch=True), None
         if not checked.fault:
             timing = Timing.of(timer.replay([timer.rotation(run)], 1 + ROUNDS)[0][1:])

@@ -94,10 +94,14 @@ def command(
     device_name: str | None,
 ) -> None:
     """List the problems, their candidates, and why an algorithm refuses. Needs no GPU."""
+    from convbench.plan.case import Case
+    from convbench.plugin.loading import try_out
+
     if listed and form == "csv":
         raise click.UsageError("--list is for the text format")
     problems, device = shared.chosen_problems(files, patterns, directions), shared.chosen_device(device_name)
     plugins = shared.chosen_plugins(plugin_files, algorithms)
+    try_out(plugins, (Case(problem, device) for problem in problems))
     algorithms += plugins.algorithms
     if form == "csv":
         _print_csv(problems, device, algorithms, plugins)

@@ -84,8 +84,8 @@ def command(
     from convbench.bench.single import run_once
 
     plan = candidate.plan(case)
-    footprints, checked, timing = run_once(case, plan, launches)
     click.echo(f"{problem.summary}\n{candidate}\n")
+    footprints, checked, timing = run_once(case, plan, launches)
     _print(candidate_lines(case, candidate, plan, footprints))
     if timing is None:
         raise click.ClickException(f"wrong: {checked.fault}")

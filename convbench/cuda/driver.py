@@ -133,6 +133,14 @@ def load_function(ordinal: int, cubin: bytes, name: str) -> Any:
     return function
 
 
+def parameter_sizes(function: Any) -> list[int]:
+    """In bytes. The driver tells their count only by refusing the next index."""
+    sizes: list[int] = []
+    while not (answer := cu.cuFuncGetParamInfo(function, len(sizes)))[0]:
+        sizes.append(answer[2])
+    return sizes
+
+
 class Footprint(NamedTuple):
     """What a launch takes of the GPU, as the driver has it."""
 

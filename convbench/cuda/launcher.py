@@ -12,7 +12,17 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from convbench.cuda import compiler
-from convbench.cuda.driver import Footprint, check, describe, entered, footprint, load_function, primary_context
+from convbench.cuda.driver import (
+    Footprint,
+    check,
+    describe,
+    entered,
+    footprint,
+    load_function,
+    parameter_sizes,
+    primary_context,
+)
+from convbench.errors import PluginError
 from convbench.plan.launch import Argument, Binary, Launch, Plan, TensorMap, maps_of
 from convbench.plan.sizes import CHUNK_BYTES
 from convbench.plan.structs import Pointer, Struct
@@ -53,12 +63,24 @@ def map_memory(count: int = 1) -> Any:
     return (ctypes.c_char * (count * MAP_BYTES)).from_buffer(memory, -ctypes.addressof(memory) % MAP_ALIGNMENT_BYTES)
 
 
+def _check_sizes(launch: Launch, given: list[int], taken: list[int]) -> None:
+    """The driver would read whatever lies there. An int may be wider than its parameter."""
+    name = launch.binary.function
+    if len(given) != len(taken):
+        raise PluginError(f"{name} takes {len(taken)} arguments, and was given {len(given)}")
+    for number, (argument, given_bytes, taken_bytes) in enumerate(zip(launch.arguments, given, taken, strict=True), 1):
+        if given_bytes != taken_bytes and not (isinstance(argument, int) and taken_bytes < given_bytes):
+            raise PluginError(f"{name} takes {taken_bytes} bytes as argument {number}, and was given {given_bytes}")
+
+
 class _PreparedLaunch:
     def __init__(self, launch: Launch, function: Any, roles: Sequence[str], dependent: bool) -> None:
         self._roles, self.function = roles, function
         self.pointers: list[tuple[ctypes.c_uint64, int, int]] = []  # each with its role's index and its offset
         self.maps: list[tuple[Any, int, int]] = []
         self._values = [self._value_of(argument) for argument in launch.arguments]
+        if launch.binary.is_plugin:
+            _check_sizes(launch, list(map(ctypes.sizeof, self._values)), parameter_sizes(function))
         self._arguments = (ctypes.c_void_p * len(self._values))(*map(ctypes.addressof, self._values))
 
         attributes = []

@@ -3,7 +3,7 @@
     Staging = StructType("hopper/output.cuh", "Staging")
     argument = Staging(offset=1024, box_bytes=8192)
 
-A field is a number, a pointer, another such struct, or an array of one axis of these.
+A field is a number, a pointer, another such struct, or an array of one axis of numbers or of structs.
 """
 
 import ctypes
@@ -16,12 +16,16 @@ from typing import Any, NamedTuple
 from convbench.plan.sources import sources_of
 
 NUMBERS = {
-    "int": ctypes.c_int32,
-    "u32": ctypes.c_uint32,
-    "i64": ctypes.c_int64,
-    "u64": ctypes.c_uint64,
+    **dict.fromkeys(("int", "int32_t"), ctypes.c_int32),
+    **dict.fromkeys(("u32", "unsigned", "unsigned int", "uint32_t"), ctypes.c_uint32),
+    **dict.fromkeys(("i64", "long long", "int64_t"), ctypes.c_int64),
+    **dict.fromkeys(("u64", "unsigned long long", "uint64_t", "size_t"), ctypes.c_uint64),
     "float": ctypes.c_float,
+    "bool": ctypes.c_bool,
 }
+COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
+# A type and its declarators, once the qualifiers are gone.
+MEMBER = re.compile(r"(\w+(?: \w+)*?) ?(\*?\b\w+(?:\[\d+\])?(?:, ?\w+(?:\[\d+\])?)*)")
 
 
 class Pointer(NamedTuple):
@@ -77,15 +81,18 @@ class Struct:
 
 def _data_members(struct: StructType) -> list[str]:
     """The declarations in the struct's body, less its functions and types."""
-    text = re.sub(r"//.*", "", "\n".join(sources_of(struct.source).values()))
-    _, found, rest = text.partition(f"\nstruct {struct.name} {{")
-    if not found:
+    text = COMMENT.sub(" ", "\n".join(sources_of(struct.source).values()))
+    if not (opening := re.search(rf"^struct\s+{struct.name}\s*\{{", text, re.MULTILINE)):
         raise TypeError(f"{struct.source} declares no struct {struct.name}")
-    body = rest.partition("\n};")[0]
-    while "{" in body:
-        body = re.sub(r"\{[^{}]*\}", ";", body)
-    statements = (statement.strip() for statement in body.split(";"))
-    return [each for each in statements if each and "(" not in each and not each.startswith(("struct ", "static "))]
+    body, depth = "", 1
+    for piece in re.split(r"([{}])", text[opening.end() :]):
+        depth += {"{": 1, "}": -1}.get(piece, 0)
+        if depth == 0:
+            break
+        if depth == 1:
+            body += piece.replace("}", ";")
+    statements = (" ".join(statement.split()) for statement in body.split(";"))
+    return [each for each in statements if each and not re.match(r"struct |static |(?!_*align).*\(", each)]
 
 
 @cache
@@ -93,15 +100,17 @@ def _c_type(struct: StructType) -> Any:
     fields = []
     element: Any
     for member in _data_members(struct):
-        type_name, declarators = member.removeprefix("const ").split(maxsplit=1)
-        if type_name.endswith("*"):
+        bare = " ".join(re.sub(r"\b(const|__restrict__)\b", "", member).split())
+        parts = MEMBER.fullmatch(re.sub(r" ?\* ?", " *", bare))
+        if not parts or (parts[2].startswith("*") and not parts[2][1:].isidentifier()):
+            raise TypeError(f"the host cannot read {member!r} in {struct.name}")
+        type_name, declarators = parts.groups()
+        if declarators.startswith("*"):
             element = ctypes.c_uint64
         else:
             element = NUMBERS.get(type_name) or _c_type(StructType(struct.source, type_name))
-        for declarator in declarators.split(","):
-            if not (parts := re.fullmatch(r"\s*(\w+)(?:\[(\d+)\])?", declarator)):
-                raise TypeError(f"the host cannot read {member!r} in {struct.name}")
-            fields.append((parts[1], element * int(parts[2]) if parts[2] else element))
+        for name, length in re.findall(r"(\w+)(?:\[(\d+)\])?", declarators):
+            fields.append((name, element * int(length) if length else element))
     return type(struct.name, (ctypes.Structure,), {"_fields_": fields, "names": {name for name, _ in fields}})
 
 
@@ -114,6 +123,8 @@ def _packed(value: Any, c_type: Any) -> Any:
     if issubclass(c_type, ctypes.Array):
         if len(value) != c_type._length_:
             raise TypeError(f"expected {c_type._length_} values, got {value}")
+        if any(isinstance(each, Pointer) or (isinstance(each, Struct) and any(each.pointers())) for each in value):
+            raise TypeError("an array cannot hold a Pointer")
         return c_type(*(_packed(each, c_type._type_) for each in value))
     if c_type.__name__ == "Divisor":
         return c_type(*divisor_fields(value))

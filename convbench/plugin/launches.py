@@ -1,19 +1,24 @@
 """A plug-in's launches: how it writes one, and what they must keep to."""
 
+import io
+import pickle
 from collections.abc import Mapping, Sequence
 from math import prod
 from numbers import Integral
+from operator import index
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from convbench.plan.case import Case, require
 from convbench.plan.kernel import HOPPER
-from convbench.plan.launch import WORKSPACE, Argument, Binary, Launch, Plan, TensorMap
+from convbench.plan.launch import DTYPE_CODES, WORKSPACE, Argument, Binary, Launch, Plan, TensorMap
 from convbench.plan.structs import Pointer, Struct
 from convbench.problem import Axes
 
 # CUDA's limits, as (x, y, z).
 MAX_GRID, MAX_BLOCK, MAX_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
+MAX_CLUSTER = 8  # the portable size
 
 
 def source_path(source: str | PathLike[str]) -> str:
@@ -40,6 +45,8 @@ def _argument(given: Argument) -> Argument:
     is_maps = type(given) is tuple and all(each is None or isinstance(each, TensorMap) for each in given)
     if not (is_maps or isinstance(given, float | Pointer | TensorMap | Struct)):
         raise TypeError(f"an argument is a number, a Pointer, a struct or a TensorMap, and not {given!r}")
+    if isinstance(given, Struct):
+        given.packed()  # which refuses a value of the wrong type
     return given
 
 
@@ -61,24 +68,35 @@ def launch(
     require(prod(block_shape) <= MAX_THREADS, f"a block holds at most {MAX_THREADS} threads")
     require(shared_bytes <= device.shared_bytes, f"a block has at most {device.shared_bytes} bytes of shared memory")
     require(cluster == 1 or device.arch >= HOPPER, "clusters need sm_90 or later")
+    require(1 <= cluster <= MAX_CLUSTER, f"a cluster holds 1 to {MAX_CLUSTER} blocks")
     if grid_shape[0] % cluster:
         raise ValueError(f"a grid of {grid_shape[0]} blocks across is no whole number of clusters of {cluster}")
     for name, value in parameters.items():
         if not isinstance(value, Integral | str):
             raise TypeError(f"the parameter {name} must be a whole number or a text, and is {value!r}")
-    given = {name: value if isinstance(value, str) else int(value) for name, value in parameters.items()}
+    given = {name: str(value) if isinstance(value, str) else int(value) for name, value in parameters.items()}
+    given.setdefault("DTYPE", DTYPE_CODES[case.problem.dtype])  # for the headers under kernels/
     arch = f"{device.arch}a" if device.arch == HOPPER else device.arch
     return Launch(
-        Binary.of(source_path(source), arch, case.problem.dtype, **given),
+        Binary(source_path(source), f"sm_{arch}", tuple(given.items())),
         prod(grid_shape),
         prod(block_shape),
-        shared_bytes,
+        index(shared_bytes),
         tuple(map(_argument, arguments)),
-        cluster,
+        index(cluster),
         grid_shape=grid_shape,
         block_shape=block_shape,
         dependent=dependent,
     )
+
+
+class _WorkersUnpickler(pickle.Unpickler):
+    """Reads only what a worker process can, which has not loaded the plug-in."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] not in ("builtins", "convbench", "numpy"):
+            raise TypeError(f"a plan holds plain numbers and texts, and no {name}")
+        return super().find_class(module, name)
 
 
 def checked_plan(plan: Plan, case: Case) -> Plan:
@@ -88,4 +106,7 @@ def checked_plan(plan: Plan, case: Case) -> Plan:
     roles = [operand.role for operand in case.operands] + [WORKSPACE] * (plan.workspace_bytes > 0)
     if unknown := [role for role in plan.roles if role not in roles]:
         raise ValueError(f"plan points to {unknown[0]!r}, and this call has only {', '.join(roles)}")
-    return plan._replace(launches=tuple(launches))
+    for size in (plan.workspace_bytes, *(pointer.offset_bytes for each in launches for pointer in each.pointers())):
+        if not (isinstance(size, Integral) and int(size) >= 0):
+            raise TypeError(f"a workspace's size and an offset are whole numbers of bytes, and not {size!r}")
+    return _WorkersUnpickler(io.BytesIO(pickle.dumps(Plan(tuple(launches), int(plan.workspace_bytes))))).load()

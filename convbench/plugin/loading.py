@@ -2,9 +2,10 @@
 
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
+from itertools import product
 from numbers import Integral
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 from convbench.algorithms import KERNELS
 from convbench.cache import digest
+from convbench.cuda import compiler
 from convbench.errors import InputError, PluginError
 from convbench.plan.case import Case, Refusal
 from convbench.plan.kernel import Description, Kernel
@@ -37,15 +39,36 @@ NO_PLUGINS = Plugins()
 
 @contextmanager
 def _blaming(path: Path) -> Iterator[None]:
-    """Around the plug-in's code. Whatever that raises, but for a Refusal, becomes one line that names the place."""
+    """Around the plug-in's code. Whatever that raises, but for a Refusal, becomes one line that names the place.
+
+    What it prints goes to stderr.
+    """
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     except Refusal:
         raise
     except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else str(path)
+        frames = [
+            each for each in traceback.extract_tb(error.__traceback__) if Path(each.filename).parent == path.parent
+        ]
+        place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else str(path)
         raise PluginError(f"{place}: {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Its modules are forgotten afterwards, as another plug-in may have its own of the same names."""
+    known = set(sys.modules)
+    sys.path.append(str(folder))  # last, so that none hides a library
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        new = {name: getattr(sys.modules[name], "__file__", None) for name in sys.modules.keys() - known}
+        own = {name for name, file in new.items() if file in (f"{folder / name}.py", f"{folder / name}/__init__.py")}
+        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+            del sys.modules[name]
 
 
 def _guarded(kernel: PluginKernel, path: Path) -> PluginKernel:
@@ -65,7 +88,10 @@ def _guarded(kernel: PluginKernel, path: Path) -> PluginKernel:
 
     def describe(case: Case, config: Any) -> Description:
         with _blaming(path):
-            return Description(*kernel.describe(case, config)) if kernel.describe else Description("")
+            words = kernel.describe(case, config) if kernel.describe else Description("")
+            if not isinstance(words, Description):
+                raise TypeError(f"describe must return a Description, and gave {words!r}")
+            return words
 
     return replace(kernel, configs=configs, plan=plan, describe=describe)
 
@@ -79,9 +105,7 @@ def _kernels_in(path: Path) -> list[PluginKernel]:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
     module = ModuleType(f"convbench_plugin_{digest(str(path))}")
     module.__file__, sys.modules[module.__name__] = str(path), module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # for the modules beside it. Last, so that none hides a library
-    with _blaming(path), redirect_stdout(sys.stderr):
+    with _blaming(path), _importing_from(path.parent):
         exec(compile(code, str(path), "exec"), vars(module))
     kernels = vars(module).get("KERNELS")
     if not (kernels and isinstance(kernels, Sequence) and all(isinstance(each, PluginKernel) for each in kernels)):
@@ -105,3 +129,16 @@ def load_plugins(files: Sequence[Path]) -> Plugins:
             owners[kernel.name.lower()] = str(path)
             kernels.append(kernel)
     return Plugins(tuple(kernels), _code_hash(paths, kernels))
+
+
+def try_out(plugins: Plugins, cases: Iterable[Case]) -> None:
+    """Plans every candidate, and compiles each kernel's first: what a sweep would find wrong with no GPU's help."""
+    compiled = set()
+    for case, kernel in product(cases if plugins.kernels else (), plugins.kernels):
+        with suppress(Refusal):
+            for config in kernel.candidates(case):
+                with suppress(Refusal):
+                    launches = kernel.plan(case, config).launches
+                    for binary in (each.binary for each in launches if each.binary.source not in compiled):
+                        compiler.build(binary)
+                        compiled.add(binary.source)

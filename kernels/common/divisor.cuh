@@ -13,6 +13,11 @@ struct Divisor {
     return whole - number * value;
   }
 
+  __device__ u32 quotient(u32 number) const {
+    peel(number);
+    return number;
+  }
+
   __device__ int peel(u64& number) const {
     const int remainder = number % value;
     number /= value;

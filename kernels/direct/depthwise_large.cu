@@ -10,7 +10,7 @@
 //
 // Shared memory. [patch][the pass's filter], and at the end the tile's sums.
 //
-// Limits. No stride or dilation. One channel of one image spans under 2^30 elements.
+// Limits. No stride or dilation. One channel of one image spans under 2^31 elements.
 
 #include "common/divisor.cuh"
 #include "common/epilogue.cuh"

@@ -18,6 +18,7 @@ static_assert(WARP_ROWS % 16 == 0 && WARP_COLUMNS % 8 == 0);
 
 struct BandedRows {
   // The band is made of 8 x 8 blocks. All on one diagonal are the same, and a thread holds one word of each diagonal.
+  // On diagonal d, input k bears on output n by tap 8d + k - n. That is -7 at the least, which LEAD makes room for.
   static constexpr int DIAGONALS = ceil_div(PASS_COLUMNS + 7, 8);
   static constexpr int DOWN = WARP_ROWS / 16, ACROSS = WARP_COLUMNS / 8;
   static constexpr int READ_COLUMNS = 16 * ceil_div(ACROSS + DIAGONALS - 1, 2);

@@ -90,6 +90,7 @@ __device__ inline void sum_steps(Sums& sums, Loader& loader, Stage* stages, int 
         await_copies<STAGES - 2>();
         __syncthreads();
         vacant = current;
+        // The last step too reads ahead, and drops what it read. It must keep to a stage that exists.
         if (!is_last) current = current + 1 < STAGES ? current + 1 : 0;
       }
       operands[(k + 1) % 2].read(stages[current], (k + 1) % K_STEPS);
@@ -179,14 +180,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
   // In a phase with few taps, the last splits may have no steps.
   const int all_steps = (u32(tile.g.depth) + STEP_DEPTH - 1) / STEP_DEPTH;
-  u32 split_steps = all_steps;
-  if constexpr (PARTIAL) work.splits.peel(split_steps += work.splits.value - 1);
+  const int split_steps = PARTIAL ? work.splits.quotient(all_steps + work.splits.value - 1) : all_steps;
   const int first_step = tile.split * split_steps;
   Loader loader(x, w, tile, storage.pixels, first_step);
   await_previous_kernel();
 
   Sums sums = {};
-  sum_steps(sums, loader, storage.stages, min(int(split_steps), all_steps - first_step));
+  sum_steps(sums, loader, storage.stages, min(split_steps, all_steps - first_step));
   if constexpr (PARTIAL) {
     store_partials(sums, tile);
   } else {

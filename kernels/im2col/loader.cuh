@@ -33,7 +33,8 @@ __device__ inline u32 stage_offset(u32 row, int further, u32 byte) {
   return swizzled<ROW_BYTES>(row + further % 8, byte) + further / 8 * 8 * ROW_BYTES;
 }
 
-// The channel of the tile that row `row` of the weights holds.
+// The channel of the tile that row `row` of the weights holds. A thread has two columns of each fragment. With JOINED
+// 2, rows 0 1 2 3 ... 8 9 10 11 hold channels 0 1 4 5 ... 2 3 6 7, and the thread of rows 0 1 8 9 has channels 0 to 3.
 __device__ inline int channel_of(u32 row) {
   const u32 fragment = row / 8, thread = row % 8 / 2, side = row % 2;
   return fragment / JOINED * 8 * JOINED + (thread * JOINED + fragment % JOINED) * 2 + side;
@@ -59,8 +60,7 @@ class Loader {
     weights = w + tile.weight_offset(k);
     in_depth = k < g.depth;
     if constexpr (PADDED) {
-      u32 tap_number = k;
-      g.group_in.peel(tap_number);
+      const u32 tap_number = g.group_in.quotient(k);
       if (tap_number != checked_tap) find_inside(tap);
       checked_tap = tap_number;
     }

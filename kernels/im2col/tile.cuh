@@ -38,11 +38,13 @@ struct Tile : GroupTile {
   u32 split;
 
   __device__ static Tile of_block(const Geometry& whole, const Work& work) {
-    u32 split = blockIdx.x;
-    u32 phase = PARTIAL ? work.split_blocks.peel(split) : blockIdx.x;
-    const u32 number = PHASED ? work.phase_blocks.peel(phase) : phase;
-    Tile tile{GroupTile(whole, work.order, TILE_PIXELS, TILE_CHANNELS, number), work, whole, work.phases.phase(phase),
-              PARTIAL ? split : 0};
+    u32 number = blockIdx.x;
+    const u32 split = PARTIAL ? work.split_blocks.quotient(number) : 0;
+    number -= split * work.split_blocks.value;
+    const u32 phase = PHASED ? work.phase_blocks.quotient(number) : 0;
+    number -= phase * work.phase_blocks.value;
+    const GroupTile in_phase(whole, work.order, TILE_PIXELS, TILE_CHANNELS, number);
+    Tile tile{in_phase, work, whole, work.phases.phase(phase), split};
     if constexpr (PHASED) {
       tile.g.depth = whole.group_in.value;
 #pragma unroll

@@ -9,7 +9,9 @@ import pytest
 from convbench.cuda import driver
 from convbench.cuda.launcher import _PreparedLaunch, map_memory
 from convbench.device import H100
+from convbench.errors import PluginError
 from convbench.plan.launch import Binary, Launch
+from convbench.plan.structs import Pointer
 
 
 def test_tensor_maps_lie_on_64_bytes():
@@ -42,3 +44,18 @@ def test_a_wave_of_clusters_is_what_the_driver_says(monkeypatch, cluster, wave_b
     launch = Launch(Binary.of("direct/direct.cu", 90, "f16"), 24, 64, 4096, (), cluster)
     config = _PreparedLaunch(launch, None, (), dependent=True).config
     assert driver.footprint(0, None, config) == (100, 100, 4196, 2, wave_blocks)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "words"), [([8, 4], "takes 2 arguments, and was given 3"), ([8, 4, 8], "takes 8 bytes as argument 3")]
+)
+def test_a_plugins_arguments_must_be_those_that_its_function_takes(monkeypatch, sizes, words):
+    def prepared(sizes):
+        monkeypatch.setattr(driver.cu, "cuFuncGetParamInfo", lambda _, i: (0, 0, sizes[i]) if i < len(sizes) else (1,))
+        return _PreparedLaunch(
+            Launch(Binary("/own.cu", "sm_80", ()), 1, 1, 0, (Pointer("x"), 7, 0.5)), None, ["x"], False
+        )
+
+    assert prepared([8, 4, 4]).pointers
+    with pytest.raises(PluginError, match=words):
+        prepared(sizes)

@@ -123,6 +123,9 @@ def test_a_sweep_replaces_a_plugins_rows_only_if_it_runs_the_plugin(stand_in):
         ('"dtype"', '"dtypes"', "supports takes dtype, bias"),
         ("KERNELS = [", "KERNELS = 2 * [", "already has a kernel my_kernel"),
         ("p.rank", "p.rnak", "my_kernel.py, line 19: AttributeError"),
+        ('Pointer("w")', 'Pointer("weights")', "this call has only x, w, y"),
+        ("Plan([convolve])", "Plan([convolve], 8 / 2)", "whole numbers of bytes"),
+        ('Pointer("w")', 'Pointer("w", __import__("http").HTTPStatus.OK)', "plain numbers and texts"),
         ("(4, 8)", "(0.5,)", "of whole numbers"),
     ],
 )
@@ -170,6 +173,38 @@ def test_in_a_sweep_a_fault_is_a_row(name, old, new, status, words):
     assert words in result.note
 
 
+def test_plan_shows_the_compilers_errors():
+    change("my_kernel.cu", "sums[PIXELS]", "sums[PIXEL]")
+    result = command("plan", "net.yaml", *PLUGIN)
+    assert (result.exit_code, "my_kernel.cu(16): error" in result.stderr) == (1, True)
+
+
+def test_a_second_source_that_is_not_utf_8_is_a_row_too():
+    one_config()
+    Path("second.cu").write_bytes(b"// 5 \xb5s")
+    second = 'launch(SOURCE.with_name("second.cu"), case, grid=1, block=1, arguments=[])'
+    change("my_kernel.py", "Plan([convolve])", f"Plan([convolve, {second}])")
+    [result] = job().settled
+    assert (result.status, "is not UTF-8" in result.note) == (Status.BUILD_FAILED, True)
+
+
+def test_each_plugin_has_its_own_helper_modules_and_prints_on_stderr():
+    change(
+        "my_kernel.py", "for threads in (64, 128) for pixels in (4, 8)", "for threads, pixels in print('hi') or TILES"
+    )
+    change("my_kernel.py", "import Path", "import Path\nfrom tiles import TILES")
+    for name, count in (("one", 1), ("two", 2)):
+        Path(name).mkdir()
+        Path(name, "tiles.py").write_text(f"TILES = {[(64, 4), (64, 8)][:count]}")
+        for suffix in ("py", "cu"):
+            Path(name, f"{name}.{suffix}").write_text(
+                Path(f"my_kernel.{suffix}").read_text().replace("my_kernel", name)
+            )
+    options = "-a", "plugin", "--plugin", "one/one.py", "--plugin", "two/two.py"
+    _, row = command("plan", "net.yaml", "-p", "plain", "--format", "csv", *options).stdout.splitlines()
+    assert row.endswith(",1,2")
+
+
 def test_it_may_spill_and_include_its_own_headers_and_ours():
     one_config()
     Path("parts").mkdir()
@@ -215,3 +250,12 @@ def test_the_example_is_right_and_a_wrong_one_is_caught():
     assert {row.algorithm for row in read_results(Path("wrong.csv")) if row.status is Status.WRONG} == {
         "plugin:my_kernel"
     }
+
+
+@pytest.mark.gpu
+def test_one_that_writes_to_an_input_fails_alone():
+    one_config()
+    change("my_kernel.cu", "  float sums", "  const_cast<half*>(x)[0] = 9;\n  float sums")
+    command("sweep", "net.yaml", "-p", "plain", "-a", "direct", "-o", "out.csv", *PLUGIN)
+    [failed] = [row for row in read_results(Path("out.csv")) if row.status.failed]
+    assert (failed.algorithm, "it writes to x" in failed.note) == ("plugin:my_kernel", True)

@@ -29,6 +29,7 @@ from convbench.measurement import BASELINE, Status
 
 VERSIONS = Versions("580.0", "9.19.0")
 PLAN = Label(BASELINE, "stand-in plan")
+FATAL_WORKSPACE_BYTES = -1  # a job with such a plan ends the process, with no suspect
 PLUGIN_US = 500.0  # it has no estimate
 PATIENCE_S, SLOW_S, LONG_PATIENCE_S = 0.3, 0.3, 120
 
@@ -70,6 +71,8 @@ def step(connection, suspects, text):
 
 def answer(connection, job):
     step(connection, (), job.problem.name)
+    if any(entrant.plan.workspace_bytes == FATAL_WORKSPACE_BYTES for entrant in job.entrants):
+        step(connection, (), "die")
     results = []
     for label, _, estimate_us in job.entrants:
         step(connection, (label,), label.config)

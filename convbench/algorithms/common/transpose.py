@@ -132,5 +132,8 @@ def with_transposes(plan: Plan, case: Case, operands: Sequence[Operand]) -> Plan
         transposing(case, [_between(case, each, copies[each.role]) for each in operands if each.written == written])
         for written in (False, True)
     )
-    first, *others = (launch.redirected(copies) for launch in plan.launches)
-    return Plan((*before, _spread_out(case, first) if before else first, *others, *after), workspace_bytes)
+    launches = [launch.redirected(copies) for launch in plan.launches]
+    if before:
+        first = next(index for index, launch in enumerate(launches) if launch.binary.source != SOURCE)
+        launches[first] = _spread_out(case, launches[first])
+    return Plan((*before, *launches, *after), workspace_bytes)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from convbench.algorithms.common.epilogue import epilogue_argument, epilogue_parameters
 from convbench.algorithms.common.long_sum import segment_on_fp32_cores, segment_on_tensor_cores
@@ -80,22 +80,24 @@ class Shape:
         self.resident = resident_blocks(case.device, self.threads, registers, self.shared_bytes)
 
     def _wrapped(self, extents: Axes) -> tuple[int, int]:
-        """Rows and columns. A pass must not run over the end of such a row, and divides it: both are powers of two."""
+        """Rows and columns. Passes divide a full row evenly, as it is a power of two, so none reads into the next."""
         _, high, wide = extents
         return (ceil_div(wide, self.tile_columns), min(wide, self.tile_columns)) if self.is_1d else (high, wide)
 
 
-def _pixel_volumes(case: Case, copies: PlaneCopies) -> dict[str, Struct]:
-    volumes = {"residual": Volumes.unused()}
-    for role in copies.all:
-        image_pitch, *pitches, channel_pitch = copies.strides(role)
-        size = case.size if role == "x" else case.out
-        # The pitch of an axis of extent 1 is never applied, and may be too large for its field.
-        pitch = [each * (extent > 1) for each, extent in zip([0, 0, *pitches][-3:], size, strict=True)]
-        span = sum(extent * each for extent, each in zip(size, pitch, strict=True))
-        require(span < 2**30, "it counts the elements of one channel of an image in 30 bits")
-        volumes[role] = Volumes(image_pitch=image_pitch, channel_pitch=channel_pitch, size=size, pitch=pitch)
-    return volumes
+def _pixel_fields(case: Case, copies: PlaneCopies, role: str) -> dict[str, Any]:
+    image_pitch, *pitches, channel_pitch = copies.strides(role)
+    size = case.size if role == "x" else case.out
+    # The pitch of an axis of extent 1 is never applied, and may be too large for its field.
+    pitch = [each * (extent > 1) for each, extent in zip([0, 0, *pitches][-3:], size, strict=True)]
+    return {"image_pitch": image_pitch, "channel_pitch": channel_pitch, "size": size, "pitch": pitch}
+
+
+def _counts_in_31_bits(case: Case, copies: PlaneCopies) -> bool:
+    """The elements that one channel of an image spans."""
+    tensors = (_pixel_fields(case, copies, role) for role in copies.all)
+    spans = (zip(each["size"], each["pitch"], strict=True) for each in tensors)
+    return all(sum((extent - 1) * pitch for extent, pitch in axes) < 2**31 for axes in spans)
 
 
 def _filter_fields(case: Case) -> dict[str, Struct | int]:
@@ -114,16 +116,19 @@ def configs(case: Case) -> Iterator[Config]:
     largest = max(case.depth * case.group_out, *p.size, *p.out_size, *map(abs, p.padding))
     require(largest < 2**29, "it counts taps and coordinates in 29 bits")
     warps = BANDED_WARPS if case.element_bytes == 2 else SLIDING_WARPS
-    for warp, arrangement, transposes in product(warps, ARRANGEMENTS, range(1 + bool(PlaneCopies(case, True).copied))):
+    ways = range(1 + bool(PlaneCopies(case, True).copied))
+    countable = [transposes for transposes in ways if _counts_in_31_bits(case, PlaneCopies(case, bool(transposes)))]
+    for warp, arrangement, transposes in product(warps, ARRANGEMENTS, countable):
         s = Shape(case, c := Config(*warp, *arrangement, transposes))
-        if s.resident and not s.overhangs:
+        if s.resident and s.blocks < 2**31 and not s.overhangs:
             yield c
 
 
 def plan(case: Case, c: Config) -> Plan:
     s, copies = Shape(case, c), PlaneCopies(case, bool(c.transposes))
+    tensors = {role: Volumes(**_pixel_fields(case, copies, role)) for role in copies.all}
     layer = LargeFilter(
-        **_pixel_volumes(case, copies),
+        **{"residual": Volumes.unused()} | tensors,
         **_filter_fields(case),
         padding=case.padding,
         filter_rows=s.filter_rows,

@@ -13,7 +13,7 @@ from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.algorithms.common.scatter import phases_argument, require_few_phases, scatter_parameters
 from convbench.algorithms.common.transpose import transposing_weights
 from convbench.algorithms.im2col.splits import finishing, partial_bytes, split_pitch
-from convbench.plan.case import Case, remembered
+from convbench.plan.case import Case, remembered, require
 from convbench.plan.launch import WORKSPACE, Launch, Plan
 from convbench.plan.sizes import CHUNK_BYTES, K_STEP_BYTES, PLACEMENT_BYTES, ceil_div, round_up
 from convbench.plan.structs import Pointer, StructType
@@ -112,6 +112,7 @@ def _gains_from_stages(case: Case, s: Shape, stages: int) -> bool:
 
 def configs(case: Case) -> Iterator[Config]:
     require_few_phases(case)
+    require(case.depth < 2**31 - 2**16, "it counts the depth in 31 bits")
     for (pixels, channels), (row_bytes, stages) in product(WARPS, PIPELINES):
         if channels >= 2 * max(16, case.group_out):
             continue

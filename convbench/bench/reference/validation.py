@@ -16,6 +16,7 @@ from convbench.bench.reference.slabs import Part
 from convbench.bench.reference.twin import Twin
 from convbench.bench.timing.timer import eager_us
 from convbench.cuda.launcher import Launcher, Run
+from convbench.errors import PluginError
 from convbench.plan.case import Case
 from convbench.problem import Operand
 
@@ -54,6 +55,13 @@ class Validator:
     @property
     def note(self) -> str:
         return self._expected.note
+
+    def require_inputs_kept(self, run: Run) -> None:
+        """For a plug-in, before its check. With an input changed, no later check on these buffers would hold."""
+        before = self._buffers.input_checksums()
+        run(self._buffers.sets[0], self._stream.ptr)
+        if changed := [role for role, checksum in self._buffers.input_checksums().items() if checksum != before[role]]:
+            raise PluginError(f"it writes to {' and '.join(changed)}")
 
     def check(self, run: Run, workspace_bytes: int = 0, leniently: bool = False) -> Checked:
         buffers = self._buffers

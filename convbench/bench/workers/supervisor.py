@@ -13,7 +13,7 @@ from convbench.bench.job import Job, Label, Report, Result, Step, Versions
 from convbench.cuda.compiler import kernel_hash, nvrtc_version
 from convbench.device import Device
 from convbench.errors import NoGpuError
-from convbench.measurement import BASELINE, Context, Row, Status
+from convbench.measurement import BASELINE, Context, Row, Status, is_plugin
 
 WORKER_MODULE = "convbench.bench.workers.worker"
 START_PATIENCE_S = 120
@@ -94,8 +94,11 @@ class Supervisor:
         self._worker.stop()
 
     def measure(self, job: Job) -> list[Row]:
-        """After a loss a new worker starts the job again, without what was to blame."""
-        unexplained_losses = 0
+        """After a loss a new worker starts the job again, without what was to blame.
+
+        A loss that no one candidate explains is blamed only if it comes again: first on any plug-ins, and then on all.
+        """
+        retried = False
         while True:
             versions, step = self.versions, Step((), START_PATIENCE_S)
             try:
@@ -109,11 +112,16 @@ class Supervisor:
                     raise
                 self._worker.stop()
                 self._worker, self._versions = self._start_worker(), None
+                suspects = step.suspects or tuple(entrant.label for entrant in job.entrants)
+                plugins = tuple(label for label in suspects if is_plugin(label.algorithm))
                 if len(step.suspects) == 1:
-                    job = _without(job, step.suspects, lost)
-                elif (unexplained_losses := unexplained_losses + 1) == 2:
-                    job = _without(job, step.suspects or tuple(entrant.label for entrant in job.entrants), lost)
-                    return self._rows(job, Report([]), versions)
+                    job = _without(job, suspects, lost)
+                elif not retried:
+                    retried = True
+                elif plugins:
+                    job = _without(job, plugins, lost)
+                else:
+                    return self._rows(_without(job, suspects, lost), Report([]), versions)
 
     def _rows(self, job: Job, report: Report, versions: Versions) -> list[Row]:
         date = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
