@@ -61,6 +61,12 @@ struct Staging {
     fence_async_proxy();
     arrive(barrier(STAGED));
   }
+  // A consumer that empties the buffer itself reads it between these two.
+  __device__ static void await_all_staged(int consumer, int round) {
+    arrive(barrier(STAGED));
+    await(barrier(STAGED), (round * CONSUMERS + consumer) & 1);
+  }
+  __device__ static void pass_on(int consumer) { arrive(barrier(VACANT + (consumer + 1) % CONSUMERS)); }
 
   // The swizzle repeats every 8 rows, so in these two what moves by multiples of 8 is added after it, as a
   // constant. For 16 bits: the row of a fragment that this lane names to ldmatrix and stmatrix.
@@ -160,13 +166,13 @@ struct Staging {
   // Run by the consumer that staged the tile. The fragments as they lie would write each 32-byte sector in several
   // parts, and the L2 sets the pace by those. The buffer is one box, and is not swizzled.
   __device__ void store_by_threads(const Tiles& tiles, const Origin& origin, int consumer, int round) const {
-    await(barrier(STAGED), (round * CONSUMERS + consumer) & 1);
+    await_all_staged(consumer, round);
     if constexpr (Y_IN_PLANES) {
       copy_planes<true>(tiles.y, tiles.y_planes, tiles, origin);
     } else {
       copy_pixels(tiles, origin);
     }
-    arrive(barrier(VACANT + (consumer + 1) % CONSUMERS));
+    pass_on(consumer);
   }
 
   // Run by the consumer that the buffer is vacant for.
@@ -258,7 +264,7 @@ __device__ inline void store_in_planes(const float (&sums)[2], int half, const F
   for (int side = 0; side < 2; ++side) {
     const Tiles::Pixel pixel = tiles.pixel(origin, place.position(half, side));
     const int channel = origin.channel + place.channel(half, side);
-    to[side] = tiles.y + tiles.y_planes.offset(pixel.number, tiles.group_start(origin) + channel);
+    to[side] = tiles.output_at(pixel.number, tiles.group_start(origin) + channel);
     wanted[side] = pixel.exists && channel < tiles.out_channels;
   }
   if constexpr (!PIXELS_ON_M && Y_VECTOR > 1) {

@@ -26,8 +26,9 @@
 
 constexpr int THREADS = given::THREADS;
 constexpr int CONSUMERS = given::CONSUMERS;
-constexpr int MULTICAST = given::MULTICAST;  // blocks that share each load of x
-constexpr int SPLIT_K = given::SPLIT_K;      // blocks that share the depth of a tile
+constexpr int MULTICAST = given::MULTICAST;      // blocks that share each load of x
+constexpr int W_MULTICAST = given::W_MULTICAST;  // and of the weights
+constexpr int SPLIT_K = given::SPLIT_K;          // blocks that share the depth of a tile
 constexpr bool TMA_STORES = given::TMA_STORES;
 // The block has one tile, so its staging buffer, or its inbox under split-K, lies over the rings.
 constexpr bool OVERLAID = given::OVERLAID;
@@ -36,8 +37,8 @@ constexpr int MAX_W_SLOTS = given::MAX_W_SLOTS;
 constexpr int BARRIER_BYTES = given::BARRIER_BYTES;  // at the start of shared memory
 static_assert(CONSUMERS == 1 || CONSUMERS == 2);
 static_assert(THREADS >= CONSUMERS * CONSUMER_THREADS + 64, "two warps at least must be left for the producers");
-static_assert(SPLIT_K == 1 || (MULTICAST == 1 && CONSUMERS == 1 && !TMA_STORES));
-static_assert(SPLIT_K * MULTICAST <= 8, "the largest cluster that every Hopper GPU runs");
+static_assert(SPLIT_K == 1 || (MULTICAST * W_MULTICAST == 1 && CONSUMERS == 1 && !TMA_STORES));
+static_assert(SPLIT_K * MULTICAST * W_MULTICAST <= 8, "the largest cluster that every Hopper GPU runs");
 
 // Warps by their role.
 enum { FIRST_PRODUCER = CONSUMERS * CONSUMER_WARPS, X_LOADER = FIRST_PRODUCER, STORER, W_LOADER };
@@ -69,7 +70,7 @@ __device__ inline void init_barriers(int warp, int x_slots, int w_slots) {
     const bool of_x = slot < x_slots;
     const u32 full = barrier(of_x ? X_FULL + slot : W_FULL + slot - x_slots);
     init_barrier(full, 1);
-    init_barrier(full + 8 * (X_EMPTY - X_FULL), (of_x ? MULTICAST : 1) * CONSUMER_WARPS);
+    init_barrier(full + 8 * (X_EMPTY - X_FULL), (of_x ? MULTICAST : W_MULTICAST) * CONSUMER_WARPS);
   }
   if (warp == WARPS - 1) {
     init_barrier(barrier(VACANT), STORERS);
@@ -98,9 +99,9 @@ struct Slots {
   int opening;
 };
 
-// One role's place in a ring, which BLOCKS blocks share.
+// One role's place in a ring, which BLOCKS blocks share. Their ranks in the cluster lie STEP apart.
 // The main loop is short of issue slots, so addresses are moved on, not computed.
-template <int FULL, int EMPTY, int BLOCKS>
+template <int FULL, int EMPTY, int BLOCKS, int STEP>
 struct Ring {
   const Slots& slots;
   u32 full = barrier(FULL);                                    // the current slot's barrier
@@ -110,11 +111,15 @@ struct Ring {
 
   __device__ u32 empty() const { return full + 8 * (EMPTY - FULL); }
 
+  __device__ static u32 among_sharers() { return blockIdx.x / STEP % BLOCKS; }
+  __device__ static u32 first_sharer() { return blockIdx.x % (MULTICAST * W_MULTICAST) - among_sharers() * STEP; }
+
   // For a consumer. A slot is named by its `empty` barrier.
   __device__ void await_full() const { await(full, lap); }
   __device__ static void release_if(bool wanted, u32 empty) {
     if constexpr (BLOCKS == 1) return arrive_as_warp(empty, wanted);
-    arrive_in_cluster(address_in_block(empty, lane_index() % BLOCKS), wanted && lane_index() < BLOCKS);
+    arrive_in_cluster(address_in_block(empty, first_sharer() + lane_index() % BLOCKS * STEP),
+                      wanted && lane_index() < BLOCKS);
   }
   __device__ static void release(u32 empty) { release_if(true, empty); }
   // For a slot that the warp has read itself, not through wgmma. An arrival does not hold TMA's next write back until
@@ -130,9 +135,12 @@ struct Ring {
     if (claimed == slots.opening) await(barrier(FULL), 0);
     await(empty(), lap ^ 1);
     arrive_expecting(full, bytes);
-    return claimed++ % BLOCKS == blockIdx.x % BLOCKS;
+    return claimed++ % BLOCKS == among_sharers();
   }
-  __device__ Destination destination(u32 offset = 0) const { return {address + offset, full, (1 << BLOCKS) - 1}; }
+  __device__ Destination destination(u32 offset = 0) const {
+    constexpr int SHARERS = ((1 << BLOCKS * STEP) - 1) / ((1 << STEP) - 1);  // a bit for each
+    return {address + offset, full, static_cast<unsigned short>(SHARERS << first_sharer())};
+  }
   // A block must not exit while others may still arrive on its barriers.
   __device__ void drain() {
     if constexpr (BLOCKS > 1) {
@@ -165,5 +173,5 @@ struct Ring {
     address = shared_address(shared_memory) + slots.offset + slot * slots.bytes;
   }
 };
-using XRing = Ring<X_FULL, X_EMPTY, MULTICAST>;
-using WRing = Ring<W_FULL, W_EMPTY, 1>;
+using XRing = Ring<X_FULL, X_EMPTY, MULTICAST, 1>;
+using WRing = Ring<W_FULL, W_EMPTY, W_MULTICAST, MULTICAST>;

@@ -32,6 +32,12 @@ struct TileEpilogue {
     }
   }
 
+  // `channel` counts through all groups.
+  __device__ const Element* residual_at(const Tiles& tiles, u32 pixel, int channel) const {
+    return epilogue.residual +
+           (Y_IN_PLANES ? tiles.residual_planes.offset(pixel, channel) : pixel * epilogue.residual_pitch + channel);
+  }
+
   // Calls visit(half, side, address) for each of this thread's outputs in a fragment that has a residual.
   template <class Visit>
   __device__ void for_residuals(const FragmentPlace& place, const Tiles& tiles, const Origin& origin,
@@ -42,10 +48,8 @@ struct TileEpilogue {
       for (int side = 0; side < 2; ++side) {
         const Tiles::Pixel pixel = tiles.pixel(origin, place.position(half, side));
         const int channel = origin.channel + place.channel(half, side);
-        const int of_all = tiles.group_start(origin) + channel;
-        const i64 offset = Y_IN_PLANES ? tiles.residual_planes.offset(pixel.number, of_all)
-                                       : pixel.number * epilogue.residual_pitch + of_all;
-        if (HAS_RESIDUAL && pixel.exists && channel < tiles.out_channels) visit(half, side, epilogue.residual + offset);
+        if (HAS_RESIDUAL && pixel.exists && channel < tiles.out_channels)
+          visit(half, side, residual_at(tiles, pixel.number, tiles.group_start(origin) + channel));
       }
   }
 
@@ -106,7 +110,7 @@ struct TileEpilogue {
         }
       }
     }
-    if constexpr (STAGES_OUTPUT) staging.hand_over();
+    if constexpr (TMA_STORES) staging.hand_over();
     if constexpr (STAGES_OUTPUT && !TMA_STORES) staging.store_by_threads(tiles, origin, consumer, round);
   }
 };

@@ -52,14 +52,17 @@ struct Tiles {
     return round & 1 ? phases.count.value - 1 - phase : phase;
   }
 
-  // Channel tiles go fastest, so that blocks which read the same input run together.
+  // Channel tiles go fastest, and then planes, so that blocks which read the same input run together.
   __device__ Origin origin(u32 tile) const {
     const u32 phase = PHASED ? peel_phase(tile) : 0;
+    const u32 among_w_sharers = tile / MULTICAST % W_MULTICAST;  // it is the lowest digit of the box's number
+    if constexpr (W_MULTICAST > 1) tile = tile / (MULTICAST * W_MULTICAST) * MULTICAST + tile % MULTICAST;
     const int channel = channel_tiles.peel(tile) * TILE_CHANNELS;
     const int group = TILES_BY_GROUP ? groups.peel(tile) : 0;
+    tile = tile * W_MULTICAST + among_w_sharers;
+    const int d = planes.peel(tile);
     const int w = across.peel(tile) * width;
     const int h = down.peel(tile) * height;
-    const int d = planes.peel(tile);
     return {channel, group, int(tile * images.value), {d, h, w}, phases.phase(phase)};
   }
 
@@ -86,6 +89,11 @@ struct Tiles {
     const bool in_tile = across < width & position < height;
     const bool in_output = w < out_width & h < out_height & (!PHASED || d < out_depth) & n < batch;
     return {bool(in_tile & in_output), ((n * out_depth + d) * out_height + h) * out_width + w};
+  }
+
+  // `channel` counts through all groups.
+  __device__ Element* output_at(u32 pixel, int channel) const {
+    return y + (Y_IN_PLANES ? y_planes.offset(pixel, channel) : pixel * y_pitch + channel);
   }
 
   // Where the group's first channel of a position goes, and how many channels follow: none, if it is dropped.

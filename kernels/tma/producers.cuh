@@ -6,7 +6,9 @@
 // Starts one load of x. `corner` is where the tile's first tap lies in the input.
 __device__ inline void fetch_x(const XRing& ring, const TensorMap& x, const Walk& walk, const Origin& corner,
                                const Load& load) {
-  const int moved[3] = {load.tap[0] * walk.dilation[0], load.tap[1] * walk.dilation[1], load.tap[2] * walk.dilation[2]};
+  int moved[3];
+#pragma unroll
+  for (int axis = 0; axis < 3; ++axis) moved[axis] = load.tap[axis] * walk.dilation[axis].value;
   if constexpr (RUN_RANK > 0) {
     load_im2col<RUN_RANK, (MULTICAST > 1)>(ring.destination(), x, load.channel, corner.image, corner.at, moved);
   } else if constexpr (X_IN_PLANES) {
@@ -27,6 +29,7 @@ __device__ inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk
   XRing ring{walk.x_slots};
   for (u32 tile = first_tile(); tile < tiles.count; tile += gridDim.x) {
     Origin corner = tiles.origin(tile);
+    const Share share(walk, tiles, corner);
     if constexpr (RUN_RANK > 0) {
       u32 pixel = corner.at[2];
 #pragma unroll
@@ -34,7 +37,6 @@ __device__ inline void load_x(const TensorMap& x, const Tiles& tiles, const Walk
       corner.image = pixel;
     }
     tiles.move_to_input(corner, walk.stride, walk.padding);
-    const Share share(walk, corner.phase);
     if (share.empty) corner.image = tiles.batch;
     Load load(walk, share);
     if constexpr (GROUP_AXIS && RUN_RANK == 0) {
@@ -60,38 +62,37 @@ __device__ inline void fetch_w(const WRing& ring, const TensorMap& w, const Tile
   if constexpr (W_TRANSPOSED) {
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
-      load_box(ring.destination(panel * PANEL_BYTES), w, origin.channel + panel * PANEL_CHANNELS, tap, in_channel,
-               origin.group);
+      load_box<(W_MULTICAST > 1)>(ring.destination(panel * PANEL_BYTES), w, origin.channel + panel * PANEL_CHANNELS,
+                                  tap, in_channel, origin.group);
   } else {
-    load_box(ring.destination(), w, in_channel, tap, tiles.group_start(origin) + origin.channel, 0);
+    load_box<(W_MULTICAST > 1)>(ring.destination(), w, in_channel, tap, tiles.group_start(origin) + origin.channel, 0);
   }
 }
 
 __device__ inline void load_w(const TensorMap& w, const Tiles& tiles, const Walk& walk) {
-  const int taps_high = walk.reloaded[1].value * SHIFTED_HIGH;
-  const int taps_wide = walk.reloaded[2].value * SHIFTED_WIDE;
   WRing ring{walk.w_slots};
   for (u32 tile = first_tile(); tile < tiles.count; tile += gridDim.x) {
     const Origin origin = tiles.origin(tile);
-    const Share share(walk, origin.phase);
+    const Share share(walk, tiles, origin);
     Load load(walk, share);
     if (tile == first_tile()) await_previous_kernel();
 
 #pragma unroll 1
     for (int left = share.loads; left > 0; --left) {
+      const Shifts shifts = load.shifts(walk, share);
 #pragma unroll 1
-      for (int down = 0; down < share.shifted_high; ++down)
+      for (int down = 0; down < shifts.high; ++down)
 #pragma unroll 1
-        for (int across = 0; across < share.shifted_wide; ++across) {
-          const int high = load.tap[1] + down, wide = load.tap[2] + across;
+        for (int across = 0; across < shifts.wide; ++across) {
+          const int high = load.shifted_tap(walk, 1, down), wide = load.shifted_tap(walk, 2, across);
           const int tap = SCATTERS ? tiles.phases.filter_tap(origin.phase, load.tap[0], high, wide)
-                                   : (load.tap[0] * taps_high + high) * taps_wide + wide;
-          ring.claim(W_BYTES);
-          fetch_w(ring, w, tiles, origin, load.channel, share.empty ? -1 : tap);
+                                   : (load.tap[0] * walk.taps[1] + high) * walk.taps[2] + wide;
+          if (ring.claim(W_BYTES)) fetch_w(ring, w, tiles, origin, load.channel, share.empty ? -1 : tap);
           ring.advance();
         }
       load.advance(share);
     }
     if constexpr (RESIDENT_WEIGHTS) return;
   }
+  ring.drain();
 }

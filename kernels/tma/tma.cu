@@ -6,7 +6,9 @@
 // two ways, which the host chooses for each axis:
 //   reloaded  the x loader fetches the tile's pixels again, moved by the tap: as an im2col run or as a box
 //   shifted   the box was loaded with its halo, and the operand starts some rows further on
-// So a load of x is one slice at one reloaded tap, and serves a step for each shifted tap.
+// So a load of x is one slice at one reloaded tap, and serves a step for each shifted tap. Under a stride a box holds
+// every stride-th pixel, so an axis takes both ways: at stride 2, one load serves its even taps and one the odd ones.
+// With a few output channels there is a third way (taps_on_n.cuh).
 //
 // Each group of channels is a product with tiles of its own. With GROUP_AXIS, TMA clips a box at its group's end.
 // Without it, and in im2col runs, a group is a range of the channels, and the host lets no box pass its end.
@@ -38,6 +40,7 @@
 #include "hopper/tile_sums.cuh"  // WARPGROUPS, M_REPEATS
 #include "hopper/tiles.cuh"      // PIXELS_ON_M, Y_IN_PLANES
 #include "tma/producers.cuh"
+#include "tma/taps_on_n.cuh"
 #include "tma/walk.cuh"  // what a slice is, and how x and w are fetched
 
 // Registers. The producers hand what they do not need to the consumers, unless CONSUMER_REGISTERS is 0.
@@ -120,20 +123,20 @@ struct Rings {
 
   // Past the slots of a tile that the other consumer takes.
   __device__ void skip_tile(const Tiles& tiles, const Walk& walk, u32 tile) {
-    const Share share(walk, tiles.origin(tile).phase);
+    const Share share(walk, tiles, tiles.origin(tile));
     x.skip(share.loads);
-    if constexpr (!RESIDENT_WEIGHTS) w.skip(share.loads * share.shifted_taps());
+    if constexpr (!RESIDENT_WEIGHTS) w.skip(share.steps(walk));
   }
 };
 
 // One step, at shifted tap number `tap` of the current load. Its products stay in flight while the next step's start.
-__device__ inline void run_step(TileSums& sums, Rings& rings, const Walk& walk, const Share& share, int warpgroup,
+__device__ inline void run_step(TileSums& sums, Rings& rings, const Walk& walk, const Shifts& shifts, int warpgroup,
                                 u32 tap, bool is_first_load) {
-  const u32 x = rings.x.address + share.shift_of(tap, walk);
+  const u32 x = rings.x.address + shifts.offset(tap, walk);
   const bool first_step = is_first_load && tap == 0;
   if constexpr (DTYPE == F32) {
     add_f32_step(sums, x, rings.w.address, walk, [&] {
-      if (tap == share.shifted_taps() - 1) rings.x.release_after_reads(rings.x.empty());
+      if (tap == shifts.count() - 1) rings.x.release_after_reads(rings.x.empty());
     });
   } else {
     start_products(sums, x, rings.w.address, warpgroup, walk, first_step);
@@ -146,20 +149,22 @@ __device__ inline void run_step(TileSums& sums, Rings& rings, const Walk& walk, 
 // The main loop: the sums of a consumer's tile number `round`, over this block's loads.
 __device__ inline void sum_tile(TileSums& sums, Rings& rings, const Tiles& tiles, const Walk& walk, u32 tile,
                                 int consumer, int warpgroup, u32 round) {
-  const Share share(walk, tiles.origin(tile).phase);
+  const Share share(walk, tiles, tiles.origin(tile));
   LongSum<TileSums> long_sum;
   if constexpr (DTYPE == F32) clear(sums);
   if constexpr (CONSUMERS > 1) await(barrier(TURN + consumer), handover_parity(consumer, round));
 
   rings.x_in_use = rings.w_in_use = 0;
+  Load load(walk, share);
   int left = share.loads;
 #pragma unroll 1
   do {  // were the loop one that might not run, ptxas would serialise the products
+    const Shifts shifts = load.shifts(walk, share);
     rings.x.await_full();
 #pragma unroll(UNROLLS_TAPS ? SHIFTED_TAPS : 1)
-    for (u32 tap = 0; tap < share.shifted_taps(); ++tap) {
+    for (u32 tap = 0; tap < shifts.count(); ++tap) {
       if (!RESIDENT_WEIGHTS || round == 0) rings.w.await_full();
-      run_step(sums, rings, walk, share, warpgroup, tap, left >= share.loads);
+      run_step(sums, rings, walk, shifts, warpgroup, tap, left >= share.loads);
       if (long_sum.ends_segment()) {
         await_sums(sums);
         long_sum.carry(sums);
@@ -167,6 +172,7 @@ __device__ inline void sum_tile(TileSums& sums, Rings& rings, const Tiles& tiles
       }
     }
     rings.next_x();
+    if constexpr (RAGGED) load.advance(share);
   } while (--left > 0);
 
   if constexpr (RESIDENT_WEIGHTS) rings.w.seek(0);
@@ -225,7 +231,9 @@ __device__ inline void consume(const OriginalsIfF32& originals, const Epilogue& 
     TileSums sums;
     sum_tile(sums, rings, tiles, walk, tile, consumer, warpgroup, round);
 
-    if constexpr (SPLIT_K == 1) {
+    if constexpr (TAPS_ON_N > 1) {
+      add_taps_and_store(sums, tile_epilogue, walk, tiles, origin, consumer, round);
+    } else if constexpr (SPLIT_K == 1) {
       recompute_overflows(sums, originals, tiles, tile);
       tile_epilogue.finish_and_store(sums, walk.staging, tiles, origin, consumer, round);
     } else {
@@ -247,7 +255,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if (warp == STORER && TMA_STORES) prefetch_map(outputs.y());
   }
   init_barriers(warp, walk.x_slots.count.value, walk.w_slots.count.value);
-  if constexpr (SPLIT_K > 1 || MULTICAST > 1) {
+  if constexpr (SPLIT_K * MULTICAST * W_MULTICAST > 1) {
     sync_cluster();
   } else {
     __syncthreads();

@@ -78,16 +78,16 @@ class Machine:
         (x_map, w_map), walk = launch.arguments[:2], launch.arguments[5].packed()
         row_bytes, depth = k["ROW_BYTES"], k["K_STEPS"] * 32 // self.element_bytes
         m_extent = 64 * k["M_REPEATS"] * k["WARPGROUPS"]
-        columns, channels = (m_extent, k["WGMMA_N"]) if k["PIXELS_ON_M"] else (k["WGMMA_N"], m_extent)
+        columns = m_extent if k["PIXELS_ON_M"] else k["WGMMA_N"]
         if k["RUN_RANK"]:
             *origin, n = digits(origin[0], *walk.run[::-1])
         w, h, d = (origin[i] * walk.stride[2 - i] - walk.padding[2 - i] for i in range(3))
-        high, wide = walk.reloaded[1].value * k["SHIFTED_HIGH"], walk.reloaded[2].value * k["SHIFTED_WIDE"]
+        _, high, wide = walk.taps
         rows = np.arange(columns) // 8 * (walk.octet_pitch // row_bytes) + np.arange(columns) % 8
-        sums = np.zeros((columns, channels))
+        sums = np.zeros((columns, k["W_ROWS"]))
         for load in range(walk.loads):
             *tap, chunk = digits(load, *walk.reloaded[::-1])
-            moved = [tap[i] * walk.dilation[2 - i] for i in range(3)]
+            moved = [tap[i] * walk.dilation[2 - i].value for i in range(3)]
             first, plane = (
                 (0, group) if k["GROUP_AXIS"] and not k["RUN_RANK"] else (group * walk.group_in, d + moved[2])
             )
@@ -102,12 +102,17 @@ class Machine:
             slot = np.full((walk.x_slots.bytes // row_bytes, depth), np.nan)
             slot[: len(patch)] = patch[:, :depth]
             for r, q in product(range(k["SHIFTED_HIGH"]), range(k["SHIFTED_WIDE"])):
-                index = (tap[2] * high + tap[1] + r) * wide + tap[0] + q
+                row, column = tap[1] + r * walk.reloaded[1].value, tap[0] + q * walk.reloaded[2].value
+                if row >= high or column >= wide:
+                    assert k["RAGGED"]
+                    continue
+                index = (tap[2] * high + row) * wide + column
                 planes = self.load(w_map, self.box(w_map, chunk * depth, index, channel, 0))
                 assert planes.size * self.element_bytes <= walk.w_slots.bytes
-                weights = planes.reshape(-1, channels, planes.shape[1]).sum(axis=0)[:, :depth]
+                weights = planes.reshape(-1, k["W_ROWS"], planes.shape[1]).sum(axis=0)[:, :depth]
                 sums += slot[rows + (r * walk.shift_down + q * walk.shift_across) // row_bytes] @ weights.T
-        return sums
+        taps, gap = k["TAPS_ON_N"], walk.dilation[2].value
+        return sum(np.roll(sums[:, tap::taps], -tap * gap, axis=0) for tap in range(taps))
 
     def convolve(self, problem, launch):
         _, _, (y_map, *residual_map), epilogue, tiles, *_ = launch.arguments
@@ -115,7 +120,7 @@ class Machine:
         k = dict(launch.binary.parameters)
         tile_channels = k["WGMMA_N"] if k["PIXELS_ON_M"] else 64 * k["M_REPEATS"] * k["WARPGROUPS"]
         for tile in range(t.count):
-            channel, group, w, h, d, n = digits(tile, t.channel_tiles, t.groups, t.across, t.down, t.planes)
+            channel, group, d, w, h, n = digits(tile, t.channel_tiles, t.groups, t.planes, t.across, t.down)
             assert k["TILES_BY_GROUP"] or not group
             channel, w, h, n = channel * tile_channels, w * t.width, h * t.height, n * t.images.value
             overall = group * t.out_channels + channel

@@ -11,7 +11,7 @@ from convbench.algorithms.hopper.patches import patch_map
 from convbench.algorithms.hopper.pipeline import require_hopper_limits
 from convbench.algorithms.hopper.tiles import Tiling, even_extents
 from convbench.plan.case import Case, remembered, require
-from convbench.plan.launch import MAX_BOX, Plan, swizzle_of
+from convbench.plan.launch import MAX_BOX, Plan
 from convbench.plan.sizes import CHUNK_BYTES, K_STEP_BYTES, ceil_div
 from convbench.plan.structs import StructType
 from convbench.problem import Axes
@@ -54,9 +54,9 @@ class Shape:
         self.bundle_out, bundle_bytes = groups * case.group_out, groups * case.group_in * case.element_bytes
         bundle_k_steps = ceil_div(bundle_bytes, K_STEP_BYTES)
         self.tap_k_steps = c.bundles * bundle_k_steps
-        # Where no swizzle has this span, an odd number of chunks serves ldmatrix as well.
+        # TMA fills swizzled rows faster. Past their span, an odd number of chunks serves ldmatrix as well.
         read_bytes = (c.bundles - 1) * bundle_bytes + K_STEP_BYTES * bundle_k_steps
-        self.pixel_bytes = swizzle_of(read_bytes) or read_bytes | CHUNK_BYTES
+        self.pixel_bytes = next((span for span in (32, 64, 128) if span >= read_bytes), read_bytes | CHUNK_BYTES)
         self.patch = (
             (c.width - 1) * case.stride[2] + case.reach[2],
             c.images,

@@ -58,7 +58,7 @@ def pipeline_binary(source: str, case: Case, n: int, instruction_n: int, **param
         MAX_X_SLOTS=MAX_X_SLOTS,
         MAX_W_SLOTS=MAX_W_SLOTS,
         BARRIER_BYTES=BARRIER_BYTES,
-        **parameters,
+        **{"W_MULTICAST": 1} | parameters,
         **_wgmma_macros(instruction_n),
     )
 

@@ -2,7 +2,7 @@
 
 from convbench.algorithms.common.descriptions import UNSPLIT, of_warpgroups, pixel_box, pixel_splits, ring
 from convbench.algorithms.tma import shape, tma_thin, tma_thin_wgrad, wgrad_shape
-from convbench.algorithms.tma.gemm import Fetch
+from convbench.algorithms.tma.patch import HALO, Fetch
 from convbench.plan.case import Case
 from convbench.plan.kernel import Description
 from convbench.plan.sizes import K_STEP_BYTES
@@ -11,8 +11,11 @@ FETCHES = {
     Fetch.BOX: "TMA loads a box of x for each tap",
     Fetch.HALO_HIGH: "TMA loads a box of x with its halo above and below",
     Fetch.HALO_WIDE: "TMA loads a box of x with its halo left and right",
-    Fetch.HALO: "TMA loads a box of x with its halo all round",
+    HALO: "TMA loads a box of x with its halo all round",
     Fetch.RUN: "TMA's im2col mode loads a run of pixels for each tap",
+    Fetch.TAPS_ON_N: "TMA loads a box of x with its halo left and right, and a product takes a row of taps",
+    Fetch.TAPS_ON_N
+    | Fetch.HALO_HIGH: "TMA loads a box of x with its halo all round, and a product takes a row of taps",
 }
 
 
@@ -23,15 +26,16 @@ def _instruction(case: Case) -> str:
 def tma_words(case: Case, c: shape.Config) -> Description:
     s = shape.shape_of(case, c)
     consumers = of_warpgroups(c.warpgroups) + (", and two such take turns" if c.consumers > 1 else "")
-    fetch = "TMA loads x as it lies, channels first" if s.gemm.x_planes else FETCHES[Fetch(c.fetch)]
+    fetch = "TMA loads x as it lies, channels first" if s.gemm.x_planes else FETCHES[c.fetch & ~Fetch.SKIPS]
     multicast = f", multicast to {c.multicast} blocks" if c.multicast > 1 else ""
-    reuse = f"; one load serves {s.shifted} taps" if s.shifted > 1 else ""
+    reuse = f"; one load serves {'up to ' * s.patch.ragged}{s.shifted * s.taps_on_n} taps" if s.shifted > 1 else ""
+    skips = "; a tile skips the taps that lie in the padding" if s.skips else ""
     weights = "the weights stay resident" if s.resident else ring(s.w_slots, "w")
     slice_channels = s.gemm.k_steps * K_STEP_BYTES // case.element_bytes
     return Description(
         f"implicit GEMM with {_instruction(case)}, {'pixels' if c.pixels_on_m else 'channels'} on M",
-        f"{pixel_box(c.width, c.images, c.height)} by {c.channels} channels, on {consumers}",
-        fetch + multicast + reuse,
+        f"{pixel_box(c.width, c.images, c.height)} by {s.w_rows // s.taps_on_n} channels, on {consumers}",
+        fetch + multicast + reuse + skips,
         f"{ring(s.x_slots, 'x')}, and {weights}; a step takes {slice_channels} input channels",
         f"{c.split_k} blocks of a cluster share a tile's depth (split-K)" if c.split_k > 1 else UNSPLIT,
     )

@@ -3,7 +3,8 @@
 from convbench.algorithms.common.estimates import CYCLES_PER_US, coefficients_for, epilogue_cycles, overlapped
 from convbench.algorithms.hopper.estimates import packed_us, planes_cost, repack_us, store_cycles
 from convbench.algorithms.tma import tma_thin
-from convbench.algorithms.tma.gemm import Gemm, Patch
+from convbench.algorithms.tma.gemm import Gemm
+from convbench.algorithms.tma.patch import Patch
 from convbench.algorithms.tma.shape import Config, Shape, cluster_sms, shape_of
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
@@ -24,18 +25,17 @@ def rough_cycles(gemm: Gemm, patch: Patch, channels: int, pixels_on_m: int, spli
     fit = coefficients_for(gemm.case.device.name)
     k, rough = fit.tma, fit.tma_rough
     m, n = (patch.positions, channels) if pixels_on_m else (channels, round_up(patch.positions, 8))
-    m_repeats, shifted = ceil_div(m, 64), patch.shifted_high * patch.shifted_wide
-    steps = ceil_div(gemm.slices * gemm.taps // shifted, split_k) * shifted
+    m_repeats, steps = ceil_div(m, 64), patch.steps(gemm, split_k)
     waves = ceil_div(patch.boxes * gemm.channel_tiles(channels), gemm.case.device.sms)
     weight_rows = channels * (1 + gemm.tf32x3)
     if steps * weight_rows * gemm.row_bytes <= rough.resident_bytes:
         weight_rows //= waves
-    load = (patch.rows / shifted + weight_rows) * gemm.row_bytes / rough.load_bytes_per_cycle
+    load = (patch.rows / patch.reuse + weight_rows) * gemm.row_bytes / rough.load_bytes_per_cycle
     product = gemm.k_steps * m_repeats * _wgmma_cycles(gemm, n, k)
     step = max(product, load, k.step_cycles) + rough.unhidden_share * min(product, load)
     epilogue = m_repeats * n * (rough.store_cycles_per_column if split_k == 1 else rough.reduce_cycles_per_column)
     return (
-        waves * (gemm.work_share(waves) * steps * step + rough.tile_cycles)
+        waves * (patch.work_share(gemm, waves) * steps * step + rough.tile_cycles)
         + epilogue
         + planes_cost(gemm.case, patch.tiling, fit) * gemm.case.memory_us * CYCLES_PER_US
         + (rough.split_cycles if split_k > 1 else 0)
@@ -67,17 +67,19 @@ def _main_loop_cycles(s: Shape, per_sm: int, together: int, k: Coefficients) -> 
     # that lie a multiple of 4 KiB apart alias.
     x_served = min(1 / c.multicast, k.unshared + max(gemm.groups / s.channel_tiles, s.patch.boxes / GPC_SMS))
     x_served *= k.aliasing_cost if case.group_in * gemm.groups * case.element_bytes % 4096 == 0 else 1
-    w_served = min(1, k.unshared + s.channel_tiles * c.split_k / GPC_SMS)
+    w_served = min(1 / c.w_multicast, k.unshared + s.channel_tiles * c.split_k / GPC_SMS)
     l2 = s.tiles * c.split_k / per_sm * (x_bytes * x_served + w_bytes * w_served) / k.l2_bytes_per_cycle
     return (products**k.overlap + port**k.overlap + latency**k.overlap + l2**k.overlap) ** (1 / k.overlap)
 
 
 def _sm_cycles(s: Shape, per_sm: int, together: int, fit: Coefficients) -> float:
     c, k = s.config, fit.tma
-    main = s.gemm.work_share(per_sm) * _main_loop_cycles(s, per_sm, together, k)
+    main = s.patch.work_share(s.gemm, per_sm) * _main_loop_cycles(s, per_sm, together, k)
     if c.split_k > 1:
         epilogue = k.reduce_cycles_per_output * s.positions * c.channels
         epilogue += k.gathered_residual_cycles * s.sums / c.split_k * bool(s.gemm.case.residual_pitch)
+    elif s.taps_on_n > 1:
+        epilogue = k.tile_cycles + s.sums * k.term_cycles_per_sum
     else:
         epilogue = k.tile_cycles + s.sums * k.stage_cycles_per_sum + store_cycles(s.gemm.case, s.staging, s.sums, fit)
     if "y" in s.gemm.case.planes:  # a consumer's stores wait for the memory, where TMA's would not hold it up
@@ -93,7 +95,7 @@ def _sm_cycles(s: Shape, per_sm: int, together: int, fit: Coefficients) -> float
 def tma_us(original: Case, c: Config, fit: Coefficients) -> float:
     s, k = shape_of(original, c), fit.tma
     case = s.gemm.case
-    sms = cluster_sms(case.device.sms, c.split_k * c.multicast)
+    sms = cluster_sms(case.device.sms, c.split_k * c.multicast * c.w_multicast)
     per_sm, together = ceil_div(s.tiles * c.split_k, sms), min(c.blocks, ceil_div(s.grid * c.split_k, sms))
     output_bytes = s.positions * c.channels * case.element_bytes
 
@@ -114,7 +116,7 @@ def tma_us(original: Case, c: Config, fit: Coefficients) -> float:
 
     ends = k.first_cycles_per_byte * (s.x_bytes + s.w_bytes) + k.last_cycles_per_byte * output_bytes / c.split_k
     crowded = together * 2 * s.shared_bytes > case.device.shared_bytes  # the next kernel cannot start early
-    start_us = k.start_us + k.crowded_us * crowded + k.cluster_us * (c.split_k * c.multicast > 1)
+    start_us = k.start_us + k.crowded_us * crowded + k.cluster_us * (c.split_k * c.multicast * c.w_multicast > 1)
     return repack_us(case, s.gemm.inputs, fit) + start_us + ends / CYCLES_PER_US + busy_us
 
 

@@ -1,49 +1,19 @@
-"""A case as the product that kernels/tma/tma.cu computes, and the ways in which TMA can fetch its input."""
+"""A case as the product that kernels/tma/tma.cu computes."""
 
-from enum import IntEnum
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
 
 from convbench.algorithms.common.folding import folded
 from convbench.algorithms.hopper.pipeline import MAX_CLUSTER, panel_channels, require_hopper_limits
 from convbench.algorithms.hopper.repack import Rows, TmaInputs
-from convbench.algorithms.hopper.tiles import Tiling
 from convbench.plan.case import Case, require
 from convbench.plan.channels_first import output_planes
-from convbench.plan.launch import CORNER_BITS, MAX_BOX, MAX_TRAVERSAL_STRIDE
+from convbench.plan.launch import CORNER_BITS, MAX_TRAVERSAL_STRIDE
 from convbench.plan.scatter import Scatter
 from convbench.plan.sizes import K_STEP_BYTES, ceil_div, round_up
 
 MIN_GROUP_IN = 16
 K_STEPS = 4, 3, 2, 1  # that a slice may have
-PANEL_PIXELS = 64  # of an x that lies channels first
-
-
-class Fetch(IntEnum):
-    """How the input reaches shared memory. A box's halo serves the taps of that axis by shifts."""
-
-    BOX = 0
-    HALO_HIGH = 1
-    HALO_WIDE = 2
-    HALO = 3
-    RUN = 4  # an im2col run of `width` pixels, for each tap
-
-
-class Patch(NamedTuple):
-    """One load of x for one tile."""
-
-    fetch: int
-    tiling: Tiling
-    positions: int
-    boxes: int  # that cover the output
-    width: int
-    height: int
-    pieces: int
-    rows: int  # of shared memory, a pixel each
-    octet_rows: int  # from one octet of positions to the next
-    shifted_high: int
-    shifted_wide: int
 
 
 @lru_cache(maxsize=1024)
@@ -146,62 +116,11 @@ class Gemm:
             return round_up(channels, self.panel_channels(channels)) * self.k_steps * K_STEP_BYTES
         return channels * self.row_bytes * (1 + self.tf32x3)
 
-    def most_splits(self, patch: Patch) -> int:
-        """Each block of a cluster needs a load, in every phase."""
-        return self.slices if self.uneven else self.slices * self.taps // (patch.shifted_high * patch.shifted_wide)
-
-    def work_share(self, rounds: int) -> float:
+    def phase_share(self, rounds: int) -> float:
         """The busiest block's mean steps a tile, as a share of those of phase 0."""
         if not (self.uneven and self.case.scatter):
             return 1
         return max(_mean_taps(self.case.scatter, min(rounds, 4 * self.phases)) / self.taps, 1 / self.slices / self.taps)
-
-    def patch(self, fetch: int, width: int, images: int, height: int) -> Patch | None:
-        """None where the hardware cannot load such a box."""
-        case, p = self.case, self.case.problem
-        if self.x_planes:
-            tiling, panels = Tiling(p.batch, case.out, width, images, 1, width), ceil_div(width, PANEL_PIXELS)
-            loaded, boxes = panels * PANEL_PIXELS, prod(tiling.counts)
-            patch = Patch(fetch, tiling, tiling.positions, boxes, loaded, 1, panels, loaded * images, 8, 1, 1)
-            is_row = fetch == Fetch.BOX and height == 1 and width % 8 == 0
-            return patch if is_row and (images == 1 or width == PANEL_PIXELS) else None
-        if fetch == Fetch.RUN:
-            tiling = Tiling(1, (1, 1, p.pixels), width, 1, 1, width, self.groups)
-            patch = Patch(fetch, tiling, width, ceil_div(p.pixels, width), width, 1, 1, width, 8, 1, 1)
-            return patch if self.runs_fit and images == height == 1 else None
-
-        high, wide, rows = fetch & Fetch.HALO_HIGH, fetch & Fetch.HALO_WIDE, images * height
-        patch_height = height + case.reach[1] - 1 if high else height
-        patch_width = width + case.reach[2] - 1 if wide else width
-        pitch, octet_rows, pieces = width, 8, 1
-        if wide and rows > 1 and width == 8:  # a strip: each row is one octet
-            octet_rows = patch_width
-        elif wide and rows > 1:  # whole rows: the halo's positions are computed too, and TMA drops them
-            pitch = patch_width
-        elif wide and patch_height == 1 and patch_width > MAX_BOX:
-            pieces = ceil_div(patch_width, MAX_BOX)
-            patch_width = pieces * round_up(ceil_div(patch_width, pieces), 8)
-        if (
-            (high and case.stride[1] > 1)
-            or (wide and case.stride[2] > 1)
-            or (pitch > width and width < case.out[2])
-            or max(patch_width // pieces * case.stride[2], patch_height * case.stride[1], images) > MAX_BOX
-        ):
-            return None
-        tiling = Tiling(p.batch, case.out, width, images, height, pitch, self.groups)
-        return Patch(
-            fetch,
-            tiling,
-            tiling.positions,
-            prod(tiling.counts),
-            patch_width,
-            patch_height,
-            pieces,
-            patch_width * images * patch_height,
-            octet_rows,
-            case.taps[1] if high else 1,
-            case.taps[2] if wide else 1,
-        )
 
 
 @lru_cache(maxsize=16)

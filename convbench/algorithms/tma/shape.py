@@ -7,7 +7,8 @@ from convbench.algorithms.common.long_sum import segment_on_fp32_cores, segment_
 from convbench.algorithms.common.occupancy import REGISTERS_PER_QUARTER, shared_budget_bytes
 from convbench.algorithms.hopper.output import StagingBuffer, residual_registers, tma_can_store
 from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAX_W_SLOTS, MAX_X_SLOTS
-from convbench.algorithms.tma.gemm import Gemm, Patch, gemm_of
+from convbench.algorithms.tma.gemm import Gemm, gemm_of
+from convbench.algorithms.tma.patch import Fetch, Patch, columns_with_taps_on_n, patch_of
 from convbench.device import H100
 from convbench.plan.case import Case, Refusal
 from convbench.plan.launch import SWIZZLE_REPEAT_BYTES
@@ -32,6 +33,7 @@ class Config(NamedTuple):
     multicast: int = 1  # blocks of a cluster that load their pixels once for all
     blocks: int = 1  # that an SM has room for. Room that is left lets the next kernel start early
     rounds: int = 0  # the most tiles that a block takes; 0 for as many as leave the SMs one wave of blocks
+    w_multicast: int = 1  # blocks of a cluster that load their weights once for all
 
 
 @cache
@@ -58,9 +60,11 @@ class Shape:
 
     def __init__(self, gemm: Gemm, patch: Patch, c: Config) -> None:
         self.gemm, self.patch, self.config = gemm, patch, c
+        self.taps_on_n = gemm.case.taps[2] if c.fetch & Fetch.TAPS_ON_N else 1
+        self.skips = bool(c.fetch & Fetch.SKIPS)
         self._count_work()
         overhangs = gemm.unclipped and gemm.case.problem.out_channels % c.channels > 0
-        by_tma = tma_can_store(gemm.case, patch.tiling) and c.split_k == 1 and not overhangs
+        by_tma = tma_can_store(gemm.case, patch.tiling) and c.split_k == self.taps_on_n == 1 and not overhangs
         self.fits = self._count_registers(by_tma)
         if self.fits:
             self._lay_out_grid()
@@ -72,10 +76,9 @@ class Shape:
         self.n = c.channels if c.pixels_on_m else round_up(patch.positions, 8)
         self.positions = 64 * self.m_repeats * c.warpgroups if c.pixels_on_m else self.n
         self.sums = self.m_repeats * self.n // 2  # of a thread
-        self.shifted = patch.shifted_high * patch.shifted_wide
-        self.loads = gemm.slices * gemm.taps // self.shifted
+        self.shifted, self.loads, self.steps = patch.shifted, patch.loads(gemm), patch.steps(gemm, c.split_k)
         self.block_loads = ceil_div(self.loads, c.split_k)
-        self.steps = self.block_loads * self.shifted
+        self.w_rows = self.taps_on_n * gemm.case.problem.out_channels if self.taps_on_n > 1 else c.channels
         if gemm.tf32x3:
             self.segment_steps = segment_on_fp32_cores(self.steps, 1)
         else:
@@ -108,8 +111,10 @@ class Shape:
         if c.rounds:
             most_blocks = self.channel_tiles * ceil_div(boxes, c.rounds)
         else:
-            sms = cluster_sms(self.gemm.case.device.sms, c.multicast)
-            together = c.multicast * (self.gemm.phases if self.gemm.uneven else 1)  # they change phases at once
+            sms = cluster_sms(self.gemm.case.device.sms, c.multicast * c.w_multicast)
+            together = (
+                c.multicast * c.w_multicast * (self.gemm.phases if self.gemm.uneven else 1)
+            )  # they change phases at once
             most_blocks = max(1, sms * c.blocks // together) * together
         self.grid = self.tiles if c.split_k > 1 else min(self.tiles, most_blocks)
         self.rounds = ceil_div(self.tiles, self.grid)
@@ -123,6 +128,9 @@ class Shape:
         if c.split_k > 1:  # the inbox takes its place
             self.staging = self.staging._replace(boxes=0)
             self.output_bytes = round_up(self.sums // 4, c.split_k) * 16 * 128 * c.warpgroups
+        if self.taps_on_n > 1:  # and so do the taps' terms
+            self.staging = self.staging._replace(boxes=0)
+            self.output_bytes = 4 * c.channels * (self.positions + 4)
 
         # Positions that only fill up the instruction read past the patch, and must stay inside the slot.
         surplus_rows = ceil_div(self.positions - patch.positions, 8) * patch.octet_rows
@@ -144,7 +152,7 @@ class Shape:
         even_grid = self.grid - self.grid % self.channel_tiles  # on it, a block meets one tile of channels only
         self.resident = (
             self.rounds > 1
-            and not self.gemm.uneven
+            and not (self.gemm.uneven or self.skips or self.config.w_multicast > 1)
             and self.steps <= MAX_W_SLOTS
             and even_grid * self.rounds * 1.03 >= self.tiles
             and self.steps * w_bytes + (2 if self.shifted > 1 else 3) * x_bytes <= budget_bytes
@@ -153,14 +161,14 @@ class Shape:
             self.grid, self.w_slots = even_grid, self.steps
             self.rounds = ceil_div(self.tiles, self.grid)
         else:
-            x_slots = min(all_loads, max(2, budget_bytes // (x_bytes + self.shifted * w_bytes)))
+            x_slots = min(all_loads, max(2, int(budget_bytes / (x_bytes + self.patch.reuse * w_bytes))))
             self.w_slots = min(MAX_W_SLOTS, all_steps, (budget_bytes - x_slots * x_bytes) // w_bytes)
         self.x_slots = min(MAX_X_SLOTS, all_loads, (budget_bytes - self.w_slots * w_bytes) // x_bytes)
         return self.x_slots >= min(2, all_loads) and (self.resident or self.w_slots >= min(3, all_steps))
 
     @property
     def unrolls_taps(self) -> bool:
-        return self.shifted <= MAX_UNROLLED_TAPS and not (self.gemm.tf32x3 or self.gemm.uneven)
+        return self.shifted <= MAX_UNROLLED_TAPS and not (self.gemm.tf32x3 or self.gemm.uneven or self.patch.ragged)
 
     @property
     def shared_bytes(self) -> int:
@@ -179,7 +187,9 @@ def shape_of(case: Case, c: Config) -> Shape:
         return listed
     # It may come from a table, and then a guess at its registers must not bar it.
     gemm = gemm_of(case.unpruned())
-    patch = gemm.patch(c.fetch, c.width, c.images, c.height)
+    patch = patch_of(gemm, c.fetch, c.width, c.images, c.height)
+    if c.fetch & Fetch.TAPS_ON_N and c.channels != columns_with_taps_on_n(gemm):
+        patch = None
     shape = Shape(gemm, patch, c) if patch else None
     if not (shape and shape.fits):
         raise Refusal("the tile does not fit TMA's box, the registers or shared memory")

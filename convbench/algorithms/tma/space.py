@@ -12,7 +12,17 @@ from convbench.algorithms.hopper.output import output_steps
 from convbench.algorithms.hopper.pipeline import MAX_CLUSTER
 from convbench.algorithms.hopper.tiles import even_channel_tile, even_extents
 from convbench.algorithms.tma.estimates import rough_cycles
-from convbench.algorithms.tma.gemm import PANEL_PIXELS, Fetch, Gemm, Patch, gemm_of
+from convbench.algorithms.tma.gemm import Gemm, gemm_of
+from convbench.algorithms.tma.patch import (
+    HALO,
+    PANEL_PIXELS,
+    Fetch,
+    Patch,
+    axis_taps,
+    columns_with_taps_on_n,
+    least_work_share,
+    patch_of,
+)
 from convbench.algorithms.tma.shape import Config, Shape, cluster_sms, listed_shapes, shape_of
 from convbench.plan.case import Case
 from convbench.plan.launch import MAX_BOX
@@ -21,6 +31,7 @@ from convbench.plan.sizes import ceil_div, evened, round_up
 MAX_N = 256
 MAX_TILE_SUMS = 64 * 3 * 224  # what three warpgroups hold in registers
 TILES_KEPT = 16
+SKIPPING_SHARE = 0.9  # of its steps, that a tile must come under for skipping taps to be worth a try
 THIN_CHANNELS, THIN_TILES_KEPT = 4, 4  # `tma_thin` mostly wins there, and listing tiles delays a first call
 
 Box = tuple[int, int, int]  # width, images, height
@@ -42,14 +53,19 @@ class Ladder(NamedTuple):
     minus_counts: list[int]
 
 
+Way = tuple[int, Ladder, int]  # a fetch, its boxes, and the number of planes that they repeat over
+
+
 @lru_cache(maxsize=1024)
-def _ladder(batch: int, high: int, wide: int, widths: tuple[int, ...], halo_wide: int, halo_high: int) -> Ladder:
+def _ladder(
+    batch: int, high: int, wide: int, widths: tuple[int, ...], halo_wide: int, halo_high: int, tallest: int = MAX_N
+) -> Ladder:
     """`halo_wide` counts positions that are computed between rows; `halo_high`, rows that are only loaded."""
     best: dict[int, tuple[int, int, Box]] = {}
     for width in widths:
         pitch, across = width + halo_wide, ceil_div(wide, width)
         most_rows = (MAX_N + halo_wide) // pitch
-        for height in even_extents(high, most_rows):
+        for height in even_extents(high, min(tallest, most_rows)):
             per_image = across * ceil_div(high, height)
             for images in even_extents(batch, most_rows // height):
                 positions = (pitch * images * height - halo_wide + 7) // 8 * 8
@@ -65,18 +81,23 @@ def _ladder(batch: int, high: int, wide: int, widths: tuple[int, ...], halo_wide
     return ladder
 
 
-def _line(length: int, lines: int) -> Ladder:
-    """Boxes of a single row."""
-    widths = list(range(8, min(MAX_N, round_up(length, 8)) + 1, 8))
-    return Ladder([(width, 1, 1) for width in widths], widths, [lines * (-length // width) for width in widths])
+def _line(length: int, lines: int, halo: int = 0) -> Ladder:
+    """Boxes of a single row, whose positions include `halo`."""
+    positions = list(range(round_up(halo + 1, 8), min(MAX_N, round_up(length + halo, 8)) + 1, 8))
+    widths = [each - halo for each in positions]
+    return Ladder([(width, 1, 1) for width in widths], positions, [lines * (-length // width) for width in widths])
 
 
-def _ladders(gemm: Gemm) -> Iterator[tuple[Fetch, Ladder, int]]:
-    """Each way to fetch that suits the case, its boxes, and the number of planes that they repeat over."""
-    case, batch = gemm.case, gemm.case.problem.batch
-    (deep, high, wide), (_, across) = case.out, output_steps(case)
-    halo_high, halo_wide = (case.reach[axis] - 1 if case.stride[axis] == 1 else 0 for axis in (1, 2))
-    widths = tuple({evened(wide, most) for most in (8, 16, 32, 64) if most == 8 or most * across <= MAX_BOX})
+def _box_widths(case: Case) -> tuple[int, ...]:
+    across = max(output_steps(case)[1], case.stride[2])
+    return tuple(
+        sorted({evened(case.out[2], most) for most in (8, 16, 32, 64) if most == 8 or most * across <= MAX_BOX})
+    )
+
+
+def _plain_ladders(gemm: Gemm) -> Iterator[Way]:
+    """With a load for each tap."""
+    case, batch, (deep, high, wide) = gemm.case, gemm.case.problem.batch, gemm.case.out
     if gemm.x_planes:
         yield Fetch.BOX, _line(wide, batch), 1
         if wide <= PANEL_PIXELS and batch > 1:
@@ -86,20 +107,53 @@ def _ladders(gemm: Gemm) -> Iterator[tuple[Fetch, Ladder, int]]:
     elif gemm.runs_fit:
         yield Fetch.RUN, _line(case.problem.pixels, 1), 1
     else:
-        narrow = tuple(width for width in widths if width * case.stride[2] <= MAX_BOX)
-        yield Fetch.BOX, _ladder(batch, high, wide, narrow, 0, 0), deep
+        yield Fetch.BOX, _ladder(batch, high, wide, _box_widths(case), 0, 0), deep
         if gemm.phases > 1 and wide > 64:
             yield Fetch.BOX, _line(wide, batch * high), deep
+
+
+def _halo_ladders(gemm: Gemm) -> Iterator[Way]:
+    case, batch, (deep, high, wide) = gemm.case, gemm.case.problem.batch, gemm.case.out
+    halo_high, halo_wide = (each.halo for each in axis_taps(case, HALO))
     if halo_high:
-        yield Fetch.HALO_HIGH, _ladder(batch, high, wide, widths, 0, halo_high), deep
+        yield Fetch.HALO_HIGH, _ladder(batch, high, wide, _box_widths(case), 0, halo_high), deep
     if halo_wide:
-        both = Fetch.HALO if halo_high else Fetch.HALO_WIDE
+        both = HALO if halo_high else Fetch.HALO_WIDE
         if halo_wide <= 16 and batch * high > 1:
             yield both, _ladder(batch, high, wide, (8,), 0, halo_high), deep
         if 8 < wide <= MAX_N // 2 - halo_wide and batch * high > 1:
             yield both, _ladder(batch, high, wide, (wide,), halo_wide, halo_high), deep
         if wide >= 64:
             yield Fetch.HALO_WIDE, _line(wide, batch * high), deep
+
+
+def _ladders_with_taps_on_n(gemm: Gemm) -> Iterator[Way]:
+    case, batch, (deep, high, wide) = gemm.case, gemm.case.problem.batch, gemm.case.out
+    halo_high, halo_wide = (each.halo for each in axis_taps(case, Fetch.HALO_HIGH | Fetch.TAPS_ON_N))
+    fetch = Fetch.TAPS_ON_N | (Fetch.HALO_HIGH if halo_high else Fetch.BOX)
+    for pitch in (16, 32, 64) if batch * high > 1 else ():
+        if pitch >= 3 * halo_wide:
+            yield fetch, _ladder(batch, high, wide, (min(wide, pitch - halo_wide),), halo_wide, halo_high), deep
+    if not halo_high or high == 1:
+        yield Fetch.TAPS_ON_N, _line(wide, batch * high, halo_wide), deep
+
+
+def _skipping_ladders(gemm: Gemm, ways: list[Way]) -> Iterator[Way]:
+    """Boxes that may leave out taps. A small one, of several images, leaves out the most."""
+    case, batch, (deep, high, wide) = gemm.case, gemm.case.problem.batch, gemm.case.out
+    yield from ((fetch | Fetch.SKIPS, boxes, deep) for fetch, boxes, _ in ways if fetch != Fetch.RUN and deep > 1)
+    yield Fetch.SKIPS, _ladder(batch, high, wide, _box_widths(case), 0, 0), deep
+    if batch > 1:
+        yield Fetch.SKIPS, _ladder(batch, high, wide, _box_widths(case)[:1], 0, 0, tallest=8), deep
+
+
+def _ways(gemm: Gemm) -> list[Way]:
+    ways = [*_plain_ladders(gemm), *_halo_ladders(gemm)]
+    if columns_with_taps_on_n(gemm):
+        ways += _ladders_with_taps_on_n(gemm)
+    if gemm.phases == 1 and least_work_share(gemm.case) < SKIPPING_SHARE:
+        ways += _skipping_ladders(gemm, list(ways))
+    return ways
 
 
 def _channel_tiles(gemm: Gemm) -> Iterator[tuple[int, int]]:
@@ -128,9 +182,9 @@ def _tiles(gemm: Gemm) -> Iterator[Tile]:
     # Uneven phases come out even where each block takes them all.
     grid = max(1, sms // gemm.phases) * gemm.phases
     waves = (grid, grid * gemm.phases) if gemm.uneven else (sms,)
-    for fetch, (boxes, positions, minus_counts), planes in _ladders(gemm):
+    for fetch, (boxes, positions, minus_counts), planes in _ways(gemm):
         patches: dict[int, Patch | None] = {}
-        for channels, pixels_on_m in channel_tiles:
+        for channels, pixels_on_m in [(columns_with_taps_on_n(gemm), 1)] if fetch & Fetch.TAPS_ON_N else channel_tiles:
             repeats = planes * gemm.channel_tiles(channels)
             picks = set()
             for most in (64, 128, 192, 256):
@@ -149,9 +203,11 @@ def _tiles(gemm: Gemm) -> Iterator[Tile]:
                     picks.add((top if pixels_on_m else min(top, fitting), each))
             for index, split_k in picks:
                 if index not in patches:
-                    patches[index] = gemm.patch(fetch, *boxes[index])
+                    patches[index] = patch_of(gemm, fetch, *boxes[index])
                 patch = patches[index]
-                if patch and split_k <= gemm.most_splits(patch):
+                if patch and fetch & Fetch.SKIPS and patch.work_share(gemm, sms) > SKIPPING_SHARE:
+                    continue
+                if patch and split_k <= patch.most_splits(gemm):
                     cycles = rough_cycles(gemm, patch, channels, pixels_on_m, split_k)
                     yield Tile(cycles, patch, channels, pixels_on_m, split_k)
 
@@ -171,14 +227,28 @@ def _variants(gemm: Gemm, tile: Tile) -> Iterator[Shape]:
     if tiles > 8 * sms:  # the hardware then deals out the blocks as SMs come free
         arrangements += [(spread, 1, 2, 2), (spread, 1, 2, 4)]
     # Sharing pays where x is a good part of a long stream of loads.
-    x_rows = patch.rows // (patch.shifted_high * patch.shifted_wide)
+    x_rows = int(patch.rows / patch.reuse)
     shareable = tile.split_k == 1 and gemm.slices * gemm.taps > 3 and 3 * x_rows > tile.channels
-    clusters = [
+    sharers = [
         n for n in (2, 3, 4, 5) if shareable and channel_tiles % n == 0 and (n == 2 or tiles <= cluster_sms(sms, n))
     ]
+    clusters = [(n, 1) for n in (1, *sharers)]
+    if (
+        tile.split_k == 1
+        and gemm.slices * gemm.taps > 3
+        and gemm.phases == 1
+        and not patch.fetch & (Fetch.SKIPS | Fetch.TAPS_ON_N)
+    ):
+        clusters += [
+            (n, m)
+            for n, _ in clusters
+            for m in (2, 4)
+            if n * m <= 8 and patch.boxes % m == 0 and (n * m == 2 or tiles <= cluster_sms(sms, n * m))
+        ]
     for warpgroups, consumers, blocks, rounds in arrangements:
-        for multicast in [1, *clusters] if blocks == 1 or not many else [1]:
-            shape = Shape(gemm, patch, Config(*box, warpgroups, consumers, tile.split_k, multicast, blocks, rounds))
+        for multicast, w_multicast in clusters if blocks == 1 or not many else clusters[:1]:
+            config = Config(*box, warpgroups, consumers, tile.split_k, multicast, blocks, rounds, w_multicast)
+            shape = Shape(gemm, patch, config)
             if not shape.fits:
                 break
             yield shape
@@ -203,5 +273,7 @@ def configs(case: Case) -> Iterator[Config]:
 
 def resized(case: Case, c: Config) -> Config | None:
     s = shape_of(case, c)
-    halo_is_used = bool(c.fetch & Fetch.HALO) == (s.shifted > 1)  # an axis may fold away at one size only
-    return c if halo_is_used and c.split_k <= s.gemm.most_splits(s.patch) else None
+    halo_is_used = bool(c.fetch & HALO) == (s.shifted > 1)  # an axis may fold away at one size only
+    return (
+        c if halo_is_used and c.split_k <= s.patch.most_splits(s.gemm) and s.patch.boxes % c.w_multicast == 0 else None
+    )

@@ -4,7 +4,7 @@ from convbench.algorithms.common.epilogue import epilogue_argument
 from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAP_ELEMENTS, MAX_CLUSTER, hopper_binary, slots_argument
 from convbench.algorithms.hopper.recompute import originals
 from convbench.algorithms.hopper.tiles import MAX_TILES
-from convbench.algorithms.tma.gemm import PANEL_PIXELS, Fetch
+from convbench.algorithms.tma.patch import PANEL_PIXELS, Fetch
 from convbench.algorithms.tma.shape import (
     PRODUCER_REGISTERS,
     Config,
@@ -59,7 +59,7 @@ def _w_map(s: Shape) -> TensorMap:
     extents = w.length, case.filter_taps, gemm.groups * case.problem.out_channels, w.parts
     if case.scatter:  # its copy has the taps outermost
         strides = strides[2], strides[0], strides[3]
-    box = gemm.row_bytes // case.element_bytes, 1, s.config.channels, w.parts
+    box = gemm.row_bytes // case.element_bytes, s.taps_on_n, s.w_rows // s.taps_on_n, w.parts
     return TensorMap(w.pointer, element, extents, strides[:3], box, gemm.row_bytes)
 
 
@@ -76,18 +76,21 @@ def _walk(s: Shape) -> Struct:
         staging=s.staging.argument(
             case, BARRIER_BYTES if s.overlaid else w_offset + s.w_slots * s.w_slot_bytes, patch.tiling
         ),
-        reloaded=(case.taps[0], case.taps[1] // patch.shifted_high, case.taps[2] // patch.shifted_wide),
+        reloaded=(case.taps[0], patch.high.loads, patch.wide.loads),
         run=case.out,
+        size=case.size,
+        taps=case.taps,
         stride=case.stride,
         padding=case.padding,
         dilation=case.dilation,
         slices=s.gemm.slices,
         loads=s.loads,
+        steps=s.steps,
         group_in=s.gemm.group_in,
-        shift_down=case.dilation[1] * s.config.images * patch.width * row_bytes,
-        shift_across=case.dilation[2] * row_bytes,
+        shift_down=patch.high.shift_pixels * s.config.images * patch.width * row_bytes,
+        shift_across=patch.wide.shift_pixels * row_bytes,
         octet_pitch=patch.octet_rows * row_bytes,
-        piece_width=patch.width // patch.pieces,
+        piece_width=patch.width // patch.pieces * case.stride[2],
         piece_bytes=s.x_bytes // patch.pieces,
         last_position=patch.positions - 1,
     )
@@ -97,7 +100,7 @@ def plan(case: Case, c: Config) -> Plan:
     s = shape_of(case, c)
     gemm, case, tiling = s.gemm, s.gemm.case, s.patch.tiling
     require(
-        c.split_k <= min(MAX_CLUSTER, gemm.most_splits(s.patch)), "the depth has too few loads for that many splits"
+        c.split_k <= min(MAX_CLUSTER, s.patch.most_splits(gemm)), "the depth has too few loads for that many splits"
     )
     # Built for as many blocks an SM as its registers allow: one binary then serves every choice of `blocks`.
     roomy = [blocks for blocks in (1, 2, 3) if s.registers <= launch_registers(s.all_warpgroups, blocks)]
@@ -115,12 +118,16 @@ def plan(case: Case, c: Config) -> Plan:
         CONSUMERS=c.consumers,
         ROW_BYTES=gemm.row_bytes,
         K_STEPS=gemm.k_steps,
-        SHIFTED_HIGH=s.patch.shifted_high,
-        SHIFTED_WIDE=s.patch.shifted_wide,
+        SHIFTED_HIGH=s.patch.high.shifted,
+        SHIFTED_WIDE=s.patch.wide.shifted,
         UNROLLS_TAPS=s.unrolls_taps,
         UNEVEN=gemm.uneven,
+        RAGGED=s.patch.ragged,
+        SKIPS=s.skips,
+        TAPS_ON_N=s.taps_on_n,
+        W_ROWS=s.w_rows,
         PANEL_CHANNELS=gemm.panel_channels(c.channels),
-        RELOADS=s.shifted < gemm.taps,
+        RELOADS=s.loads > gemm.slices,
         RUN_RANK=case.problem.rank if c.fetch == Fetch.RUN else 0,
         PIECES=s.patch.pieces,
         X_IN_PLANES=bool(gemm.x_planes),
@@ -131,6 +138,7 @@ def plan(case: Case, c: Config) -> Plan:
         SPLIT_K=c.split_k,
         OWNED_RUN=1,
         MULTICAST=c.multicast,
+        W_MULTICAST=c.w_multicast,
         THREADS=threads,
         BLOCKS_PER_SM=bound,
         CONSUMER_REGISTERS=0 if bound in roomy else consumer_registers(s.all_warpgroups, bound),
@@ -146,5 +154,5 @@ def plan(case: Case, c: Config) -> Plan:
         _walk(s),
         originals(gemm.original) if gemm.tf32x3 else Nothing.unused(),
     )
-    cluster = c.split_k * c.multicast
+    cluster = c.split_k * c.multicast * c.w_multicast
     return gemm.inputs.plan(Launch(binary, s.grid * c.split_k, threads, s.shared_bytes, arguments, cluster))
