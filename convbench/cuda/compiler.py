@@ -17,7 +17,14 @@ HASHED = "kernels/**/*.cu*", "algorithms/**/*.py", "plan/*.py", "problem*.py", "
 UNHASHED = "estimates.py", "descriptions.py"
 # Local memory, and each of ptxas's notes that it ignored setmaxnreg, or serialised or fenced wgmma.
 FLAW = re.compile(r"\b[1-9]\d* bytes stack frame.*|\(C75\d\d\).*")
-OPTIONS = ("-std=c++20", "--device-as-default-execution-space", "--ptxas-options=--verbose", "--diag-suppress=177")
+# NVRTC's own cache stays off: a build that it serves has no notes from ptxas, and would pass with any flaw.
+OPTIONS = (
+    "-std=c++20",
+    "--device-as-default-execution-space",
+    "--ptxas-options=--verbose",
+    "--no-cache",
+    "--diag-suppress=177",
+)
 
 
 class BuildError(ConvbenchError):

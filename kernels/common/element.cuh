@@ -162,11 +162,17 @@ __device__ inline void store_apart(const float* values, Element* first, bool fir
   Vector<1>{IS_16_BIT ? pair.words[0] >> 16 : pair.words[1 / PER_WORD]}.store_global(second, second_wanted);
 }
 
-// A chunk put together from single elements; `element(i)` gives the bits of the i-th.
-template <class Source>
-__device__ inline Chunk gather_chunk(Source element) {
+// A chunk put together from vectors of COUNT elements; `vector(i)` gives the one that starts at its element i.
+template <int COUNT, class Source>
+__device__ inline Chunk gather_chunk(Source vector) {
   Chunk chunk;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) chunk.words[i] = IS_16_BIT ? element(2 * i) | element(2 * i + 1) << 16 : element(i);
+  for (int i = 0; i < PER_CHUNK; i += COUNT) {
+    const Vector<COUNT> part = vector(i);
+    u32* words = chunk.words + i / PER_WORD;
+#pragma unroll
+    for (int j = 0; j < ceil_div(COUNT, PER_WORD); ++j)
+      words[j] = i % PER_WORD == 0 ? part.words[j] : words[j] | part.words[j] << 16;
+  }
   return chunk;
 }

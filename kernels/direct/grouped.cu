@@ -2,8 +2,8 @@
 //
 // Mapping. A bundle is a few whole groups, whose inputs are whole chunks and whose outputs are a multiple of 8. A tile
 // holds BUNDLES of them, and each is a product of its own: wgmma is only BUNDLE_OUT wide. A bundle's weights are
-// block-diagonal, and filled up with zeros to whole k-steps. ldmatrix gathers a tap from the patch, so the input is
-// read once whatever the stride. See hopper/packed.cuh for the roles and shared memory. The taps that a phase of a
+// block-diagonal, and its depth runs from one tap on into the next. ldmatrix gathers a tap from the patch, so the input
+// is read once whatever the stride. See hopper/packed.cuh for the roles and shared memory. The taps that a phase of a
 // scatter lacks are zeros too.
 //
 // Limits. The pointer and strides of x are multiples of 16 bytes.
@@ -20,12 +20,12 @@ constexpr int W_VECTOR = given::W_VECTOR;        // the most weights in one load
 constexpr int BUNDLE_IN = BUNDLE_GROUPS * GROUP_IN;
 constexpr int BUNDLE_OUT = BUNDLE_GROUPS * GROUP_OUT;
 constexpr int TAPS = TAPS_DEEP * TAPS_HIGH * TAPS_WIDE;
-constexpr int BUNDLE_K_STEPS = ceil_div(BUNDLE_IN * ELEMENT_BYTES, K_STEP_BYTES);  // at one tap
+constexpr int TAP_CHUNKS = BUNDLE_IN / PER_CHUNK, CHUNKS = TAPS * TAP_CHUNKS;  // of a bundle's depth
 static_assert(DTYPE != F32 && (W_VECTOR == 1 || !SCATTERS));
 static_assert(BUNDLE_IN % PER_CHUNK == 0 && BUNDLE_OUT % 8 == 0 && GROUP_IN % W_VECTOR == 0);
-static_assert(K_STEPS == TAPS * BUNDLE_K_STEPS && TILE_CHANNELS == BUNDLES * BUNDLE_OUT);
+static_assert(K_STEPS == ceil_div(CHUNKS, 2) && TILE_CHANNELS == BUNDLES * BUNDLE_OUT);
 
-constexpr int HELD_TAPS = ceil_div(6, BUNDLES* BUNDLE_K_STEPS);  // whose inputs are in registers at once
+constexpr int HELD_K_STEPS = given::HELD_K_STEPS;  // whose inputs are in registers at once
 
 // In pixels of the patch, which is laid out [depth][height][image][width].
 struct Pitches {
@@ -41,34 +41,34 @@ struct Pitches {
 template <class DoneReading>
 __device__ inline void sum_taps(ProductSums& sums, u32 patch, u32 pixel, const Pitches& pitches,
                                 DoneReading done_reading) {
+  const bool names_second_chunk = lane_index() >= 16;
 #pragma unroll
-  for (int first = 0; first < TAPS; first += HELD_TAPS) {
-    u32 inputs[HELD_TAPS][BUNDLES][BUNDLE_K_STEPS][4];
+  for (int first = 0; first < K_STEPS; first += HELD_K_STEPS) {
+    const int end = least(first + HELD_K_STEPS, K_STEPS);
+    u32 inputs[HELD_K_STEPS][BUNDLES][4];
 #pragma unroll
-    for (int held = 0; held < HELD_TAPS; ++held)
+    for (int k = first; k < end; ++k) {
+      // A k-step's two chunks may be of two taps. Past the last chunk, the weights are zeros.
+      const int chunks[2] = {2 * k, least(2 * k + 1, CHUNKS - 1)};
+      const u32 moved = pixel + (names_second_chunk ? pitches.of_tap(chunks[1] / TAP_CHUNKS)
+                                                    : pitches.of_tap(chunks[0] / TAP_CHUNKS));
+      const u32 in_tap =
+          chunks[0] % TAP_CHUNKS + names_second_chunk * (chunks[1] % TAP_CHUNKS - chunks[0] % TAP_CHUNKS);
 #pragma unroll
       for (int bundle = 0; bundle < BUNDLES; ++bundle)
-#pragma unroll
-        for (int k = 0; k < BUNDLE_K_STEPS; ++k) {
-          if (first + held >= TAPS) continue;
-          const u32 byte = bundle * BUNDLE_IN * ELEMENT_BYTES + k * K_STEP_BYTES + lane_index() / 16 * 16;
-          const u32 moved = pixel + pitches.of_tap(first + held);
-          load_matrices(inputs[held][bundle][k], patch + swizzled<PIXEL_BYTES>(moved, byte));
-        }
+        load_matrices(inputs[k - first][bundle],
+                      patch + swizzled<PIXEL_BYTES>(moved, (bundle * TAP_CHUNKS + in_tap) * 16));
+    }
 
     begin_products();
 #pragma unroll
-    for (int held = 0; held < HELD_TAPS; ++held)
+    for (int k = first; k < end; ++k)
 #pragma unroll
-      for (int k = 0; k < BUNDLE_K_STEPS; ++k)
-#pragma unroll
-        for (int bundle = 0; bundle < BUNDLES; ++bundle) {
-          if (first + held >= TAPS) continue;
-          const SharedMatrix weights = packed_weights((first + held) * BUNDLE_K_STEPS + k, false, bundle * BUNDLE_OUT);
-          wgmma(sums + bundle * BUNDLE_OUT / 8, inputs[held][bundle][k], weights, first + held + k > 0);
-        }
+      for (int bundle = 0; bundle < BUNDLES; ++bundle)
+        wgmma(sums + bundle * BUNDLE_OUT / 8, inputs[k - first][bundle], packed_weights(k, false, bundle * BUNDLE_OUT),
+              k > 0);
     commit_products();
-    if (first + HELD_TAPS >= TAPS) done_reading();
+    if (end == K_STEPS) done_reading();
     await_sums(sums);
   }
 }
@@ -80,10 +80,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             const __grid_constant__ Pitches pitches) {
   const Phase phase = tiles.origin(blockIdx.x).phase;  // of all the block's tiles
   const auto weights = [&](u32 channel, u32 chunk, bool wanted) {
-    constexpr int TAP_CHUNKS = 2 * BUNDLE_K_STEPS;
     // The chunk's first input channel, counted from the start of this output channel's own group.
     const int first = chunk % TAP_CHUNKS * PER_CHUNK - channel / GROUP_OUT % BUNDLE_GROUPS * GROUP_IN;
     const int tap = chunk / TAP_CHUNKS;
+    wanted &= chunk < CHUNKS;
     const Element* from = originals.w + (i64(channel) * TAPS + tap) * GROUP_IN + first;
     int step = 1;  // to the next input channel
     if constexpr (SCATTERS) {
@@ -93,14 +93,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
       from = originals.w + i64(int(channel / GROUP_OUT * GROUP_IN) + first) * step +
              tiles.phases.filter_tap(phase, deep, high, wide) * GROUP_OUT + channel % GROUP_OUT;
     }
-    Vector<W_VECTOR> pieces[PER_CHUNK / W_VECTOR];
-#pragma unroll
-    for (int e = 0; e < PER_CHUNK; e += W_VECTOR)
-      pieces[e / W_VECTOR] = Vector<W_VECTOR>::load(from + e * step, wanted && u32(first + e) < GROUP_IN);
-    return gather_chunk([&](int e) {
-      const u32 word = pieces[e / W_VECTOR].words[e % W_VECTOR / PER_WORD];
-      return IS_16_BIT ? word >> e % W_VECTOR % 2 * 16 & 0xffff : word;
-    });
+    return gather_chunk<W_VECTOR>(
+        [&](int e) { return Vector<W_VECTOR>::load(from + e * step, wanted && u32(first + e) < GROUP_IN); });
   };
   const auto load = [&](const XRing& ring, const Origin& corner) {
     const int channel = u32(corner.channel) / GROUP_OUT * GROUP_IN;

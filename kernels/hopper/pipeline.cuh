@@ -4,7 +4,8 @@
 // (ping-pong), so that one stores while the other multiplies.
 //
 // With multicast, blocks that have the same pixels and different channels form a cluster. They take turns to load x
-// for all, and a slot is empty once the consumers of all have released it.
+// for all, and a slot is empty once the consumers of all have released it. Blocks that have the same channels can do
+// the same with the weights.
 //
 //   barrier           arrivals a phase                 who waits      how often
 //   x.full            x loader, and TMA's bytes        a consumer     once a slot
@@ -27,7 +28,7 @@
 constexpr int THREADS = given::THREADS;
 constexpr int CONSUMERS = given::CONSUMERS;
 constexpr int MULTICAST = given::MULTICAST;      // blocks that share each load of x
-constexpr int W_MULTICAST = given::W_MULTICAST;  // and of the weights
+constexpr int W_MULTICAST = given::W_MULTICAST;  // or else of the weights
 constexpr int SPLIT_K = given::SPLIT_K;          // blocks that share the depth of a tile
 constexpr bool TMA_STORES = given::TMA_STORES;
 // The block has one tile, so its staging buffer, or its inbox under split-K, lies over the rings.
@@ -38,6 +39,7 @@ constexpr int BARRIER_BYTES = given::BARRIER_BYTES;  // at the start of shared m
 static_assert(CONSUMERS == 1 || CONSUMERS == 2);
 static_assert(THREADS >= CONSUMERS * CONSUMER_THREADS + 64, "two warps at least must be left for the producers");
 static_assert(SPLIT_K == 1 || (MULTICAST * W_MULTICAST == 1 && CONSUMERS == 1 && !TMA_STORES));
+static_assert(MULTICAST == 1 || W_MULTICAST == 1);
 static_assert(SPLIT_K * MULTICAST * W_MULTICAST <= 8, "the largest cluster that every Hopper GPU runs");
 
 // Warps by their role.
@@ -99,9 +101,9 @@ struct Slots {
   int opening;
 };
 
-// One role's place in a ring, which BLOCKS blocks share. Their ranks in the cluster lie STEP apart.
+// One role's place in a ring, which BLOCKS blocks share.
 // The main loop is short of issue slots, so addresses are moved on, not computed.
-template <int FULL, int EMPTY, int BLOCKS, int STEP>
+template <int FULL, int EMPTY, int BLOCKS>
 struct Ring {
   const Slots& slots;
   u32 full = barrier(FULL);                                    // the current slot's barrier
@@ -111,15 +113,11 @@ struct Ring {
 
   __device__ u32 empty() const { return full + 8 * (EMPTY - FULL); }
 
-  __device__ static u32 among_sharers() { return blockIdx.x / STEP % BLOCKS; }
-  __device__ static u32 first_sharer() { return blockIdx.x % (MULTICAST * W_MULTICAST) - among_sharers() * STEP; }
-
   // For a consumer. A slot is named by its `empty` barrier.
   __device__ void await_full() const { await(full, lap); }
   __device__ static void release_if(bool wanted, u32 empty) {
     if constexpr (BLOCKS == 1) return arrive_as_warp(empty, wanted);
-    arrive_in_cluster(address_in_block(empty, first_sharer() + lane_index() % BLOCKS * STEP),
-                      wanted && lane_index() < BLOCKS);
+    arrive_in_cluster(address_in_block(empty, lane_index() % BLOCKS), wanted && lane_index() < BLOCKS);
   }
   __device__ static void release(u32 empty) { release_if(true, empty); }
   // For a slot that the warp has read itself, not through wgmma. An arrival does not hold TMA's next write back until
@@ -135,12 +133,9 @@ struct Ring {
     if (claimed == slots.opening) await(barrier(FULL), 0);
     await(empty(), lap ^ 1);
     arrive_expecting(full, bytes);
-    return claimed++ % BLOCKS == among_sharers();
+    return claimed++ % BLOCKS == blockIdx.x % BLOCKS;
   }
-  __device__ Destination destination(u32 offset = 0) const {
-    constexpr int SHARERS = ((1 << BLOCKS * STEP) - 1) / ((1 << STEP) - 1);  // a bit for each
-    return {address + offset, full, static_cast<unsigned short>(SHARERS << first_sharer())};
-  }
+  __device__ Destination destination(u32 offset = 0) const { return {address + offset, full, (1 << BLOCKS) - 1}; }
   // A block must not exit while others may still arrive on its barriers.
   __device__ void drain() {
     if constexpr (BLOCKS > 1) {
@@ -173,5 +168,5 @@ struct Ring {
     address = shared_address(shared_memory) + slots.offset + slot * slots.bytes;
   }
 };
-using XRing = Ring<X_FULL, X_EMPTY, MULTICAST, 1>;
-using WRing = Ring<W_FULL, W_EMPTY, W_MULTICAST, MULTICAST>;
+using XRing = Ring<X_FULL, X_EMPTY, MULTICAST>;
+using WRing = Ring<W_FULL, W_EMPTY, W_MULTICAST>;

@@ -9,6 +9,7 @@
 #include "common/ptx.cuh"
 
 constexpr int THREADS = given::THREADS;
+constexpr int VECTOR = given::VECTOR;  // the most elements in one load
 
 struct Copy {
   const Element* source;
@@ -34,8 +35,8 @@ __device__ inline void copy_chunk(const Copy& copy, u32 thread) {
   await_previous_kernel();
   if (thread >= copy.chunks) return;
 
-  Chunk values =
-      gather_chunk([&](int i) { return Vector<1>::load(from + i * copy.step, start + i < copy.row_length).words[0]; });
+  Chunk values = gather_chunk<VECTOR>(
+      [&](int i) { return Vector<VECTOR>::load(from + i * copy.step, start + i < copy.row_length); });
   if (DTYPE == F32 && copy.parts == 2) {
     Chunk low;
 #pragma unroll

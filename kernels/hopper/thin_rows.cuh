@@ -1,4 +1,5 @@
-// A patch of a few channels, as raw rows. A filter row covers one contiguous run of it, taps x channels long.
+// A patch as raw rows, whatever a pixel's alignment. A filter row covers one contiguous run of it, taps x channels
+// long.
 #pragma once
 
 #include "hopper/tensor_map.cuh"
@@ -13,7 +14,11 @@ constexpr int PATCH_ROW = given::PATCH_ROW;  // elements
 constexpr int PATCH_HEIGHT = given::PATCH_HEIGHT;
 // A box must start on a 16-byte boundary, LEAD elements before the tile's first tap.
 constexpr int LEAD = given::LEAD;
-static_assert(PATCH_ROW % PER_CHUNK == 0);
+// One box holds the whole patch; or, where its rows are too long for that, each of them arrives in PIECES boxes.
+constexpr int PIECES = given::PIECES;
+constexpr int PATCH_DEPTH = given::PATCH_DEPTH;
+constexpr int PIECE = PATCH_ROW / PIECES;
+static_assert(PATCH_ROW % PER_CHUNK == 0 && (PIECES == 1 || PATCH_ROW * ELEMENT_BYTES % (128 * PIECES) == 0));
 
 constexpr int PIXEL_PITCH = STRIDE_WIDE * IN_CHANNELS;
 
@@ -28,5 +33,13 @@ __host__ __device__ constexpr int filter_row_start(int deep, int high) {
 // Starts the load of the patch whose first tap lies at `at`. The tensor map counts 8-byte elements, which lets a box
 // row reach 2 KiB.
 __device__ inline void load_rows(Destination to, const TensorMap& x, int image, const int (&at)[3]) {
-  load_box(to, x, (at[2] * IN_CHANNELS - LEAD) / (PER_CHUNK / 2), at[1], at[0], image);
+  constexpr int PER_MAP_ELEMENT = PER_CHUNK / 2;
+  const int start = (at[2] * IN_CHANNELS - LEAD) / PER_MAP_ELEMENT;
+  if constexpr (PIECES == 1) return load_box(to, x, start, at[1], at[0], image);
+#pragma unroll 1
+  for (u32 row = 0; row < PATCH_DEPTH * PATCH_HEIGHT; ++row)
+#pragma unroll
+    for (int piece = 0; piece < PIECES; ++piece, to.address += PIECE * ELEMENT_BYTES)
+      load_box(to, x, start + piece * PIECE / PER_MAP_ELEMENT, at[1] + row % PATCH_HEIGHT, at[0] + row / PATCH_HEIGHT,
+               image);
 }

@@ -14,7 +14,7 @@
 constexpr bool PIXELS_ON_M = given::PIXELS_ON_M;        // and channels on N; or else the other way round
 constexpr bool TILES_BY_GROUP = given::TILES_BY_GROUP;  // each group of channels has tiles of its own
 constexpr bool Y_IN_PLANES = given::Y_IN_PLANES;        // the output and a residual lie channels first
-static_assert(!(Y_IN_PLANES && (PHASED || TMA_STORES)));
+static_assert(!(Y_IN_PLANES && (PHASED || TMA_STORES)) && !(PHASED && W_MULTICAST > 1));
 
 constexpr int TILE_CHANNELS = PIXELS_ON_M ? WGMMA_N : TILE_M;
 constexpr int TILE_POSITIONS = PIXELS_ON_M ? TILE_M : WGMMA_N;
@@ -55,11 +55,11 @@ struct Tiles {
   // Channel tiles go fastest, and then planes, so that blocks which read the same input run together.
   __device__ Origin origin(u32 tile) const {
     const u32 phase = PHASED ? peel_phase(tile) : 0;
-    const u32 among_w_sharers = tile / MULTICAST % W_MULTICAST;  // it is the lowest digit of the box's number
-    if constexpr (W_MULTICAST > 1) tile = tile / (MULTICAST * W_MULTICAST) * MULTICAST + tile % MULTICAST;
+    const u32 cluster_rank = tile % W_MULTICAST;  // among blocks that share weights, the lowest digit of the box
+    tile /= W_MULTICAST;
     const int channel = channel_tiles.peel(tile) * TILE_CHANNELS;
     const int group = TILES_BY_GROUP ? groups.peel(tile) : 0;
-    tile = tile * W_MULTICAST + among_w_sharers;
+    tile = tile * W_MULTICAST + cluster_rank;
     const int d = planes.peel(tile);
     const int w = across.peel(tile) * width;
     const int h = down.peel(tile) * height;

@@ -1,4 +1,5 @@
-// Convolution of a few input channels on Hopper: stems, patch embeddings, raw audio. One group; any rank.
+// Convolution on Hopper of input channels that are few (stems, patch embeddings, raw audio) or no whole chunks.
+// One group; any rank.
 //
 // Mapping. A patch is loaded as raw rows (hopper/thin_rows.cuh), and each filter row is packed to whole chunks with
 // zeros. See hopper/packed.cuh for the roles and shared memory.
@@ -13,6 +14,7 @@
 // whole words apart.
 constexpr int SHIFT = given::SHIFT;
 constexpr int ROW_CHUNKS = given::ROW_CHUNKS;  // of a packed filter row
+constexpr int W_VECTOR = given::W_VECTOR;      // the most weights in one load
 
 constexpr int RUN = TAPS_WIDE * IN_CHANNELS;
 constexpr int FILTER_ROWS = TAPS_DEEP * TAPS_HIGH;
@@ -77,9 +79,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const auto weights = [&](u32 channel, u32 chunk, bool wanted) {
     const int start = chunk % ROW_CHUNKS * PER_CHUNK - SHIFT;
     const u32 length = wanted && chunk < CHUNKS ? RUN : 0;
-    return gather_chunk([&](int e) {
+    return gather_chunk<W_VECTOR>([&](int e) {
       const i64 offset = weight_offset(channel, chunk / ROW_CHUNKS, start + e, tiles.out_channels);
-      return Vector<1>::load(originals.w + offset, u32(start + e) < length).words[0];
+      return Vector<W_VECTOR>::load(originals.w + offset, u32(start + e) < length);
     });
   };
   const auto load = [&](const XRing& ring, const Origin& corner) {

@@ -69,7 +69,7 @@ struct Walk {
   int shift_down, shift_across;  // bytes in an x slot to the next tap
   int octet_pitch;               // and to the next octet of 8 positions
   int piece_width, piece_bytes;  // in the input, and in a slot
-  int last_position;  // that a load has data for
+  int last_position;             // that a load has data for
 };
 
 __device__ inline u32 first_tile() { return blockIdx.x / SPLIT_K; }

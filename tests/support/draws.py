@@ -33,7 +33,7 @@ def _channels(rng, kernel):
     if kernel in ("tma", "tma_wgrad"):
         return rng.choice((1, 1, 1, 1, 2, 3, 5)), *(rng.choice(rng.choice((aligned, aligned, odd))) for _ in range(2))
     if kernel == "tma_thin":
-        return 1, rng.choice((1, 2, 3, 3, 3, 4, 5, 8, 12)), rng.choice(aligned + odd[2:])
+        return 1, rng.choice((1, 2, 3, 3, 3, 4, 5, 8, 12, 18, 21, 36, 58, 172)), rng.choice(aligned + odd[2:])
     if kernel in ("depthwise_banded", "depthwise_planes"):
         return (rng.choice(aligned + odd * (kernel == "depthwise_planes")), 1, 1)
     if kernel == "depthwise_large":

@@ -143,7 +143,7 @@ def depthwise_large_us(case: Case, c: depthwise_large.Config, fit: Coefficients)
 
 def grouped_us(case: Case, c: grouped.Config, fit: Coefficients) -> float:
     s, k = grouped.Shape(case, c), fit.grouped
-    products = prod(case.taps) * s.tap_k_steps
+    products = s.products
     gather = k.gather_cycles * max(min(2, case.stride[2]), grouped.conflicts(c.width))
     busy = products * max(s.bundle_out / 2, gather + s.bundle_out / 4)
     time_us = packed_us(s.stream, busy, products * (k.alone_cycles_per_product + s.bundle_out / 2), fit)

@@ -12,13 +12,14 @@ from convbench.algorithms.hopper.pipeline import require_hopper_limits
 from convbench.algorithms.hopper.tiles import Tiling, even_extents
 from convbench.plan.case import Case, remembered, require
 from convbench.plan.launch import MAX_BOX, Plan
-from convbench.plan.sizes import CHUNK_BYTES, K_STEP_BYTES, ceil_div
+from convbench.plan.sizes import CHUNK_BYTES, K_STEP_BYTES, ceil_div, evened
 from convbench.plan.structs import StructType
 from convbench.problem import Axes
 
 SOURCE = "direct/grouped.cu"
 MAX_TAPS = 27  # all are unrolled
 MAX_BUNDLE_BYTES = 256
+HELD_PRODUCTS = 7  # about so many have their inputs in registers at once
 BLOCK_SHAPES = tuple(
     BlockShape(*block) for block in ((1, 1, 2), (1, 1, 3), (2, 1, 1), (2, 1, 2), (3, 1, 1), (3, 1, 2), (4, 1, 1))
 )
@@ -52,10 +53,11 @@ class Shape:
     def __init__(self, case: Case, c: Config) -> None:
         groups = _bundle_groups(case)
         self.bundle_out, bundle_bytes = groups * case.group_out, groups * case.group_in * case.element_bytes
-        bundle_k_steps = ceil_div(bundle_bytes, K_STEP_BYTES)
-        self.tap_k_steps = c.bundles * bundle_k_steps
+        k_steps = ceil_div(prod(case.taps) * bundle_bytes, K_STEP_BYTES)
+        self.products = c.bundles * k_steps
+        self.held_k_steps = evened(k_steps, ceil_div(HELD_PRODUCTS, c.bundles))
         # TMA fills swizzled rows faster. Past their span, an odd number of chunks serves ldmatrix as well.
-        read_bytes = (c.bundles - 1) * bundle_bytes + K_STEP_BYTES * bundle_k_steps
+        read_bytes = c.bundles * bundle_bytes
         self.pixel_bytes = next((span for span in (32, 64, 128) if span >= read_bytes), read_bytes | CHUNK_BYTES)
         self.patch = (
             (c.width - 1) * case.stride[2] + case.reach[2],
@@ -68,9 +70,9 @@ class Shape:
             BlockShape(c.warpgroups, c.m_repeats, c.blocks),
             Tiling(case.problem.batch, case.out, c.width, c.images, c.height, c.width),
             c.bundles * self.bundle_out,
-            prod(case.taps) * bundle_k_steps,
+            k_steps,
             prod(self.patch) * self.pixel_bytes,
-            4 * ceil_div(6, self.tap_k_steps) * self.tap_k_steps + 4,
+            4 * self.held_k_steps * c.bundles + 4,
         )
 
 
@@ -136,6 +138,7 @@ def plan(case: Case, c: Config) -> Plan:
         BUNDLE_GROUPS=_bundle_groups(case),
         GROUP_IN=case.group_in,
         GROUP_OUT=case.group_out,
+        HELD_K_STEPS=s.held_k_steps,
         PIXEL_BYTES=s.pixel_bytes,
         W_VECTOR=1 if case.scatter else case.w_vector(case.group_in),
     )

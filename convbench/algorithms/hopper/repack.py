@@ -1,6 +1,6 @@
 """Copies of a kernel's inputs in rows that TMA can read: see kernels/hopper/repack.cu."""
 
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from convbench.plan.case import Case, require
@@ -32,6 +32,7 @@ class TmaInputs:
     def __init__(self, case: Case, x: Rows, copy_x: bool, other: Rows | None = None, copy_other: bool = False) -> None:
         self._case, self.workspace_bytes = case, 0
         self._copies: list[Struct] = []
+        self._vector = case.per_chunk
         self.x = self._copied(x) if copy_x else x
         self._other = self._copied(other) if other and copy_other else other
 
@@ -44,6 +45,9 @@ class TmaInputs:
         pitch = round_up(rows.length, self._case.per_chunk)
         chunks = prod(rows.extents) * pitch // self._case.per_chunk
         require(chunks < 2**31 - THREADS, "a pitched copy holds fewer than 2^31 chunks of 16 bytes")
+        role = {self._case.x: "x", self._case.w: "w", self._case.y: "y"}[rows.pointer]
+        alignment = max(1, self._case.placement(role).alignment_bytes // self._case.element_bytes)
+        self._vector = gcd(self._vector, alignment, rows.length, *rows.strides) if rows.step == 1 else 1
         copy = Pointer(WORKSPACE, self.workspace_bytes)
         self._copies.append(
             Copy(
@@ -68,7 +72,9 @@ class TmaInputs:
         """The one that copies, if any."""
         if not self._copies:
             return ()
-        binary = Binary.of(SOURCE, self._case.device.arch, self._case.problem.dtype, THREADS=THREADS)
+        binary = Binary.of(
+            SOURCE, self._case.device.arch, self._case.problem.dtype, THREADS=THREADS, VECTOR=self._vector
+        )
         blocks = sum(copy.fields["blocks"] for copy in self._copies)
         return (Launch(binary, blocks, THREADS, 0, (*self._copies, Copy.unused())[:2]),)
 

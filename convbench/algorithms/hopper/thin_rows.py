@@ -1,19 +1,17 @@
-"""The host's side of thin_rows.cuh: a patch of a few channels, as raw rows."""
-
-from math import prod
+"""The host's side of thin_rows.cuh: a patch as raw rows."""
 
 from convbench.algorithms.hopper.repack import Rows
 from convbench.plan.case import Case, require
 from convbench.plan.launch import MAP_ELEMENT_BYTES, MAX_BOX, TensorMap
-from convbench.plan.sizes import CHUNK_BYTES, round_up
+from convbench.plan.sizes import CHUNK_BYTES, ceil_div, round_up
 
-MAX_CHANNELS = 16
+FEW_CHANNELS = 16
 MAP_ELEMENT = "u64"  # whatever the dtype, which lets a box row reach 2 KiB
+MAX_PIECES, PIECE_MULTIPLE_BYTES = 32, 128  # of a row. TMA starts a box on 128 bytes of shared memory
 
 
 def require_thin_rows(case: Case) -> None:
     require(case.problem.groups == 1, "it takes one group")
-    require(case.group_in <= MAX_CHANNELS, f"it is for up to {MAX_CHANNELS} input channels")
     require(case.dilation[2] == 1 or case.taps[2] == 1, "it takes no dilation along the width")
     require(case.x_strides[2] in (0, case.group_in), "it needs the pixels of a row to be contiguous")
     row_reach = case.size[2] + abs(case.padding[2]) + abs(case.problem.padding_end[-1]) + MAX_BOX * case.stride[2]
@@ -40,9 +38,13 @@ class RawPatch:
         self._case, self._width = case, width
         self._row = round_up(lead(case) + (width - 1) * case.stride[2] * case.group_in + reach, case.per_chunk)
         self._height = (height - 1) * case.stride[1] + case.reach[1]
+        self._pieces = ceil_div(self._in_map_elements(self._row), MAX_BOX) if case.group_in > FEW_CHANNELS else 1
         self._box = self._in_map_elements(self._row), self._height, case.reach[0], 1
-        self.bytes = prod(self._box) * MAP_ELEMENT_BYTES[MAP_ELEMENT]
-        self.fits = max(self._box) <= MAX_BOX
+        if self._pieces > 1:
+            self._row = round_up(self._row, self._pieces * PIECE_MULTIPLE_BYTES // case.element_bytes)
+            self._box = self._in_map_elements(self._row // self._pieces), 1, 1, 1
+        self.bytes = self._row * self._height * case.reach[0] * case.element_bytes
+        self.fits = max(self._box) <= MAX_BOX and self._pieces <= MAX_PIECES
 
     def _in_map_elements(self, count: int) -> int:
         return round_up(count, self._case.per_chunk) * self._case.element_bytes // MAP_ELEMENT_BYTES[MAP_ELEMENT]
@@ -63,5 +65,7 @@ class RawPatch:
             "TILE_WIDTH": self._width,
             "PATCH_ROW": self._row,
             "PATCH_HEIGHT": self._height,
+            "PATCH_DEPTH": case.reach[0],
+            "PIECES": self._pieces,
             "LEAD": lead(case),
         }

@@ -31,6 +31,7 @@ def tma_words(case: Case, c: shape.Config) -> Description:
     reuse = f"; one load serves {'up to ' * s.patch.ragged}{s.shifted * s.taps_on_n} taps" if s.shifted > 1 else ""
     skips = "; a tile skips the taps that lie in the padding" if s.skips else ""
     weights = "the weights stay resident" if s.resident else ring(s.w_slots, "w")
+    weights += f", multicast to {c.w_multicast} blocks" if c.w_multicast > 1 else ""
     slice_channels = s.gemm.k_steps * K_STEP_BYTES // case.element_bytes
     return Description(
         f"implicit GEMM with {_instruction(case)}, {'pixels' if c.pixels_on_m else 'channels'} on M",
@@ -44,7 +45,7 @@ def tma_words(case: Case, c: shape.Config) -> Description:
 def tma_thin_words(case: Case, c: tma_thin.Config) -> Description:
     stream = tma_thin.Shape(case, c).stream
     return Description(
-        f"implicit GEMM of a few input channels with {_instruction(case)}",
+        f"implicit GEMM of few or unaligned input channels with {_instruction(case)}",
         f"{pixel_box(c.width, 1, stream.tiling.height)} by {c.channels} channels, on {of_warpgroups(c.warpgroups)}",
         "TMA loads a patch of x as raw rows, and threads pick each tap from it",
         f"{ring(stream.slots, 'x')}, and the weights stay resident",

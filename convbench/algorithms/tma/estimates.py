@@ -95,7 +95,7 @@ def _sm_cycles(s: Shape, per_sm: int, together: int, fit: Coefficients) -> float
 def tma_us(original: Case, c: Config, fit: Coefficients) -> float:
     s, k = shape_of(original, c), fit.tma
     case = s.gemm.case
-    sms = cluster_sms(case.device.sms, c.split_k * c.multicast * c.w_multicast)
+    sms = cluster_sms(case.device.sms, c.cluster)
     per_sm, together = ceil_div(s.tiles * c.split_k, sms), min(c.blocks, ceil_div(s.grid * c.split_k, sms))
     output_bytes = s.positions * c.channels * case.element_bytes
 
@@ -116,7 +116,7 @@ def tma_us(original: Case, c: Config, fit: Coefficients) -> float:
 
     ends = k.first_cycles_per_byte * (s.x_bytes + s.w_bytes) + k.last_cycles_per_byte * output_bytes / c.split_k
     crowded = together * 2 * s.shared_bytes > case.device.shared_bytes  # the next kernel cannot start early
-    start_us = k.start_us + k.crowded_us * crowded + k.cluster_us * (c.split_k * c.multicast * c.w_multicast > 1)
+    start_us = k.start_us + k.crowded_us * crowded + k.cluster_us * (c.cluster > 1)
     return repack_us(case, s.gemm.inputs, fit) + start_us + ends / CYCLES_PER_US + busy_us
 
 

@@ -128,6 +128,10 @@ class Patch(NamedTuple):
             return 1
         return gemm.slices if gemm.uneven or self.fetch & Fetch.SKIPS else self.loads(gemm)
 
+    def can_share_weights(self, gemm: Gemm, blocks: int) -> bool:
+        """The blocks of a cluster must all take the same steps."""
+        return blocks == 1 or (self.boxes % blocks == 0 and gemm.phases == 1 and not self.fetch & Fetch.SKIPS)
+
     def work_share(self, gemm: Gemm, rounds: int) -> float:
         """The busiest block's mean steps a tile, as a share of those of a tile that has them all."""
         if not self.fetch & Fetch.SKIPS:

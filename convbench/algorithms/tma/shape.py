@@ -35,6 +35,11 @@ class Config(NamedTuple):
     rounds: int = 0  # the most tiles that a block takes; 0 for as many as leave the SMs one wave of blocks
     w_multicast: int = 1  # blocks of a cluster that load their weights once for all
 
+    @property
+    def cluster(self) -> int:
+        """Its blocks. At most one of the three is over 1."""
+        return self.split_k * self.multicast * self.w_multicast
+
 
 @cache
 def cluster_sms(sms: int, size: int) -> int:
@@ -111,10 +116,8 @@ class Shape:
         if c.rounds:
             most_blocks = self.channel_tiles * ceil_div(boxes, c.rounds)
         else:
-            sms = cluster_sms(self.gemm.case.device.sms, c.multicast * c.w_multicast)
-            together = (
-                c.multicast * c.w_multicast * (self.gemm.phases if self.gemm.uneven else 1)
-            )  # they change phases at once
+            sms = cluster_sms(self.gemm.case.device.sms, c.cluster)
+            together = c.cluster * (self.gemm.phases if self.gemm.uneven else 1)  # they change phases at once
             most_blocks = max(1, sms * c.blocks // together) * together
         self.grid = self.tiles if c.split_k > 1 else min(self.tiles, most_blocks)
         self.rounds = ceil_div(self.tiles, self.grid)

@@ -212,13 +212,25 @@ def _tiles(gemm: Gemm) -> Iterator[Tile]:
                     yield Tile(cycles, patch, channels, pixels_on_m, split_k)
 
 
+def _multicasts(gemm: Gemm, tile: Tile, tiles: int) -> Iterator[tuple[int, int]]:
+    """The blocks that share x, and those that share w. Either pays where it is much of a long stream of loads."""
+    patch, x_rows = tile.patch, int(tile.patch.rows / tile.patch.reuse)
+    if tile.split_k > 1 or gemm.slices * gemm.taps <= 3:
+        return
+    sizes = [n for n in (2, 3, 4, 5, 8) if n == 2 or tiles <= cluster_sms(gemm.case.device.sms, n)]
+    if 3 * x_rows > tile.channels:
+        channel_tiles = gemm.channel_tiles(tile.channels) // gemm.groups // gemm.phases  # that read the same input
+        yield from ((n, 1) for n in sizes if channel_tiles % n == 0)
+    if 2 * tile.channels > x_rows:
+        yield from ((1, n) for n in sizes if patch.can_share_weights(gemm, n))
+
+
 def _variants(gemm: Gemm, tile: Tile) -> Iterator[Shape]:
     """The ways to run a tile: its warpgroups, its cluster, and the blocks that share an SM."""
     patch, sms = tile.patch, gemm.case.device.sms
     box = patch.fetch, patch.tiling.width, patch.tiling.images, patch.tiling.height, tile.channels, tile.pixels_on_m
     m_repeats = ceil_div(patch.positions if tile.pixels_on_m else tile.channels, 64)
     tiles = patch.boxes * gemm.channel_tiles(tile.channels)
-    channel_tiles = gemm.channel_tiles(tile.channels) // gemm.groups // gemm.phases  # that read the same input
     many = tiles > sms
     spread = m_repeats if gemm.tf32x3 or m_repeats < 4 else 2
     arrangements = [(spread, 1, 1, 0), (spread, 1, 2, 0)]  # warpgroups, consumers, blocks, rounds
@@ -226,25 +238,7 @@ def _variants(gemm: Gemm, tile: Tile) -> Iterator[Shape]:
         arrangements += [(spread, 2, 1, 0)] * (spread <= 2) + [(1, 2, 1, 0)] * (spread > 1 and not gemm.tf32x3)
     if tiles > 8 * sms:  # the hardware then deals out the blocks as SMs come free
         arrangements += [(spread, 1, 2, 2), (spread, 1, 2, 4)]
-    # Sharing pays where x is a good part of a long stream of loads.
-    x_rows = int(patch.rows / patch.reuse)
-    shareable = tile.split_k == 1 and gemm.slices * gemm.taps > 3 and 3 * x_rows > tile.channels
-    sharers = [
-        n for n in (2, 3, 4, 5) if shareable and channel_tiles % n == 0 and (n == 2 or tiles <= cluster_sms(sms, n))
-    ]
-    clusters = [(n, 1) for n in (1, *sharers)]
-    if (
-        tile.split_k == 1
-        and gemm.slices * gemm.taps > 3
-        and gemm.phases == 1
-        and not patch.fetch & (Fetch.SKIPS | Fetch.TAPS_ON_N)
-    ):
-        clusters += [
-            (n, m)
-            for n, _ in clusters
-            for m in (2, 4)
-            if n * m <= 8 and patch.boxes % m == 0 and (n * m == 2 or tiles <= cluster_sms(sms, n * m))
-        ]
+    clusters = [(1, 1), *_multicasts(gemm, tile, tiles)]
     for warpgroups, consumers, blocks, rounds in arrangements:
         for multicast, w_multicast in clusters if blocks == 1 or not many else clusters[:1]:
             config = Config(*box, warpgroups, consumers, tile.split_k, multicast, blocks, rounds, w_multicast)
@@ -274,6 +268,5 @@ def configs(case: Case) -> Iterator[Config]:
 def resized(case: Case, c: Config) -> Config | None:
     s = shape_of(case, c)
     halo_is_used = bool(c.fetch & HALO) == (s.shifted > 1)  # an axis may fold away at one size only
-    return (
-        c if halo_is_used and c.split_k <= s.patch.most_splits(s.gemm) and s.patch.boxes % c.w_multicast == 0 else None
-    )
+    cluster_fits = c.split_k <= s.patch.most_splits(s.gemm) and s.patch.can_share_weights(s.gemm, c.w_multicast)
+    return c if halo_is_used and cluster_fits else None

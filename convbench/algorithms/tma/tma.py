@@ -154,5 +154,4 @@ def plan(case: Case, c: Config) -> Plan:
         _walk(s),
         originals(gemm.original) if gemm.tf32x3 else Nothing.unused(),
     )
-    cluster = c.split_k * c.multicast * c.w_multicast
-    return gemm.inputs.plan(Launch(binary, s.grid * c.split_k, threads, s.shared_bytes, arguments, cluster))
+    return gemm.inputs.plan(Launch(binary, s.grid * c.split_k, threads, s.shared_bytes, arguments, c.cluster))

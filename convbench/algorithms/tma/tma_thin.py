@@ -1,4 +1,4 @@
-"""A few input channels, read as raw rows: see kernels/tma/tma_thin.cu."""
+"""Input channels that are few or unaligned, read as raw rows: see kernels/tma/tma_thin.cu."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,10 +6,11 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
+from convbench.algorithms.common.folding import folded
 from convbench.algorithms.hopper.packed import BlockShape, PackedStream
 from convbench.algorithms.hopper.pipeline import require_hopper_limits
 from convbench.algorithms.hopper.repack import TmaInputs
-from convbench.algorithms.hopper.thin_rows import RawPatch, lead, raw_rows, require_thin_rows
+from convbench.algorithms.hopper.thin_rows import FEW_CHANNELS, RawPatch, lead, raw_rows, require_thin_rows
 from convbench.algorithms.hopper.tiles import Tiling, even_channel_tile
 from convbench.plan.case import Case, remembered, require
 from convbench.plan.channels_first import output_planes
@@ -38,14 +39,22 @@ class _Filter:
         channels, per_word = case.group_in, 4 // case.element_bytes
         self.shift = lead(case) % per_word if case.stride[2] * channels % per_word == 0 else 0
         self.row_chunks = ceil_div(self.shift + case.taps[2] * channels, case.per_chunk)
+        self.vector = 1 if case.scatter else case.w_vector(self.shift, case.taps[2] * channels)
         self.k_steps = ceil_div(case.taps[0] * case.taps[1] * self.row_chunks, 2)
+
+
+@remembered
+def _in_long_rows(case: Case) -> Case:
+    """A folded case has longer rows, which are more often whole chunks. With a few channels a copy costs little."""
+    return folded(case) if case.group_in > FEW_CHANNELS and case.problem.groups == 1 and not case.scatter else case
 
 
 @remembered
 class Shape:
     """What follows from a configuration."""
 
-    def __init__(self, case: Case, c: Config) -> None:
+    def __init__(self, form: Case, c: Config) -> None:
+        case = _in_long_rows(form)
         self.filter = f = _Filter(case)
         block = BlockShape(c.warpgroups, c.m_repeats, c.blocks)
         tiling = Tiling(case.problem.batch, case.out, c.width, 1, block.positions // c.width, c.width)
@@ -74,7 +83,8 @@ def on_planes(form: Case) -> Case:
     return form.keeping_planes("x", "w", *output_planes(form)).derived(stacked, layout)
 
 
-def inputs_of(case: Case) -> TmaInputs:
+def inputs_of(form: Case) -> TmaInputs:
+    case = _in_long_rows(form)
     return TmaInputs(case, *raw_rows(case))
 
 
@@ -88,23 +98,30 @@ def _preferred_widths(case: Case, positions: int) -> list[list[int]]:
     return [widths, *([width] for width in wider if "y" in case.planes)]
 
 
-def configs(case: Case) -> Iterator[Config]:
-    require_hopper_limits(case)
+def configs(form: Case) -> Iterator[Config]:
+    require_hopper_limits(form)
+    is_thin = form.group_in <= FEW_CHANNELS
+    require(
+        is_thin or form.group_in % form.per_chunk, f"it is for up to {FEW_CHANNELS} input channels, or unaligned ones"
+    )
+    case = _in_long_rows(form)
     require_thin_rows(case)
+    require(is_thin or not raw_rows(case)[1], f"past {FEW_CHANNELS} input channels, it needs rows of whole 16 bytes")
     require(case.phases == 1, "it takes a scatter only at stride 1")
     require(
         _Filter(case).k_steps <= MAX_K_STEPS // (2 if case.problem.dtype == "f32" else 1), "the filter is too large"
     )
-    inputs_of(case)  # which refuses a copy that is too large
-    channel_tiles = sorted({even_channel_tile(case.problem.out_channels, most) for most in (64, 128, 192)})
+    inputs_of(form)  # which refuses a copy that is too large
+    limits = (64, 128, 192) if is_thin else (32, 64, 96, 128, 192)
+    channel_tiles = sorted({even_channel_tile(case.problem.out_channels, most) for most in limits})
     for channels, (warpgroups, m_repeats) in product(channel_tiles, ((1, 1), (1, 2), (2, 1), (2, 2), (4, 1))):
         for widths in _preferred_widths(case, 64 * warpgroups * m_repeats):
             for blocks in (1, 2, 3, 4):
                 configs = (Config(channels, width, warpgroups, m_repeats, blocks) for width in widths)
-                config = next((config for config in configs if Shape(case, config).fits), None)
+                config = next((config for config in configs if Shape(form, config).fits), None)
                 if config:
                     yield config
-                if not config or Shape(case, config).stream.rounds == 1:
+                if not config or Shape(form, config).stream.rounds == 1:
                     break
 
 
@@ -114,5 +131,5 @@ def resized(case: Case, c: Config) -> Config | None:
 
 def plan(case: Case, c: Config) -> Plan:
     s, inputs = Shape(case, c), inputs_of(case)
-    packing = {"SHIFT": s.filter.shift, "ROW_CHUNKS": s.filter.row_chunks}
+    packing = {"SHIFT": s.filter.shift, "ROW_CHUNKS": s.filter.row_chunks, "W_VECTOR": s.filter.vector}
     return inputs.plan(s.stream.launch(SOURCE, s.patch.map(inputs.x), c.channels, **s.patch.parameters, **packing))

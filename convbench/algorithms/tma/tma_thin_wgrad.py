@@ -11,9 +11,9 @@ from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.algorithms.hopper.pipeline import panel_channels, require_hopper_limits
 from convbench.algorithms.hopper.pixel_steps import Box, StepRing, box_counts, dy_rows, pixel_map, threads_of
 from convbench.algorithms.hopper.repack import TmaInputs
-from convbench.algorithms.hopper.thin_rows import RawPatch, lead, raw_rows, require_thin_rows
+from convbench.algorithms.hopper.thin_rows import FEW_CHANNELS, RawPatch, lead, raw_rows, require_thin_rows
 from convbench.algorithms.hopper.tiles import even_channel_tile
-from convbench.plan.case import Case, remembered
+from convbench.plan.case import Case, remembered, require
 from convbench.plan.launch import Launch, Plan
 from convbench.plan.sizes import ceil_div, round_up
 from convbench.plan.structs import StructType
@@ -97,6 +97,7 @@ def configs(plain: Case) -> Iterator[Config]:
     case = thin_form(plain)
     require_hopper_limits(case)
     require_thin_rows(case)
+    require(case.group_in <= FEW_CHANNELS, f"it is for up to {FEW_CHANNELS} input channels")
     inputs_of(case)  # which refuses a copy that is too large
     _, high, wide = case.out
     products = ceil_div(_filled_depth(case), 64)
