@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tma_model
-from draws import draw_operation, draw_pairs, draw_problem
+from draws import draw_operation, draw_pairs, draw_problem, draw_special
 from images import images, mismatch
 from numpy_conv import convolve, integer_sample, sums_of
 from tma_model import digits, peel
@@ -21,9 +21,15 @@ from convbench.plan.case import Case
 from convbench.problem import ProblemError
 
 
+def plain_forward(pairs):
+    def is_plain(case):
+        return case.problem.direction == "forward" and not (case.problem.transposed or case.planes)
+
+    return [(case, candidate) for case, candidate in pairs if is_plain(case)]
+
+
 def forward_pairs(kernel, count, **options):
-    pairs = draw_pairs(kernel, H100, count, operations=["gather"], **options)
-    return [(case, candidate) for case, candidate in pairs if not (case.problem.transposed or case.planes)]
+    return plain_forward(draw_pairs(kernel, H100, count, operations=["gather"], **options))
 
 
 @pytest.mark.parametrize("operation", ["gather", "scatter", "wgrad"])
@@ -95,9 +101,11 @@ def test_overlapping_frames_fold_to_within_the_limits_of_tma():
     assert folded(Case(problem, H100)).problem.summary == "f16 n8 80-402 600 k5 s2 p3"
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_tensor_maps_tiles_and_tap_shifts_of_tma(seed):
-    for case, candidate in forward_pairs("tma", 40, seed=seed, per_case=2):
-        laid_out = images(case, integer_sample(case.problem, seed, case.extras))
+@pytest.mark.parametrize("way", ["any", "strided halo", "taps on N"])
+def test_tensor_maps_tiles_and_tap_shifts_of_tma(way):
+    pairs = forward_pairs("tma", 90, per_case=2) if way == "any" else plain_forward(draw_special(way, H100, 20))
+    assert len(pairs) > 5
+    for case, candidate in pairs:
+        laid_out = images(case, integer_sample(case.problem, 0, case.extras))
         memory = tma_model.run_plan(case, candidate.plan(case), laid_out)
         assert not mismatch(case, laid_out["y"], memory), (case.problem, case.layout, candidate)

@@ -73,6 +73,23 @@ def test_each_kernels_first_choice_compiles_without_spills(device):
     assert not spilling(pairs)
 
 
+@pytest.mark.parametrize(
+    ("layer", "words"),
+    [
+        ({"in_channels": 32, "out_channels": 32, "size": [90, 200], "kernel": [5, 7], "stride": 2}, "up to 12 taps"),
+        ({"size": [40, 40], "kernel": 3, "padding": 24, "dilation": 24}, "skips the taps"),
+        ({"out_channels": 2, "size": [100, 100], "kernel": 5}, "a product takes a row of taps"),
+        ({"in_channels": 42, "out_channels": 64, "size": [8, 40, 40], "kernel": [3, 1, 1]}, "raw rows"),
+    ],
+)
+def test_an_awkward_layer_gets_the_way_that_is_for_it(layer, words):
+    case = Case(Problem(**{"batch": 8, "in_channels": 256, "out_channels": 256} | layer), H100)
+    candidate = select(case.problem, H100).candidate
+    assert words in candidate.record.describe(case, candidate.config).fetch
+    assert len(candidate.plan(case).launches) == 1
+    assert not spilling([(case, candidate)])
+
+
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: f"sm_{device.arch}")
 def test_the_other_kernels_compile_without_spills(device):
     case = Case(Problem(activation="gelu", residual="after", **LAYERS[0]), device)

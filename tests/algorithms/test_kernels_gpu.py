@@ -4,7 +4,7 @@ from operator import attrgetter
 
 import numpy as np
 import pytest
-from draws import draw_pairs, draw_resized
+from draws import RARE_WAYS, draw_pairs, draw_resized, draw_special
 from images import mismatch
 from numpy_conv import integer_sample, real_sample, tainted_weights, with_non_finite_values
 from on_gpu import best, built, device_for, output, run_plan
@@ -26,7 +26,10 @@ def test_drawn_problems_are_exact_and_touch_nothing_else(kernel, request, record
     """
     count = request.config.getoption("pairs") * SHARES[kernel] // sum(SHARES.values())
     device, seed, resized = device_for(kernel), request.config.getoption("seed"), count // 4
-    runs = built(draw_pairs(kernel, device, count - resized, seed) + draw_resized(kernel, device, resized, seed))
+    pairs = draw_pairs(kernel, device, count - resized, seed) + draw_resized(kernel, device, resized, seed)
+    if kernel == "tma":
+        pairs += [pair for way in RARE_WAYS for pair in draw_special(way, device, count // 12, seed)]
+    runs = built(pairs)
     faults, samples, sampled = [], None, None
     for case, candidate, plan in runs:
         if case is not sampled:

@@ -6,7 +6,7 @@ import pytest
 from draws import launches_of
 
 from convbench.cuda import compiler
-from convbench.plan.sources import KERNEL_FOLDER
+from convbench.plan.sources import KERNEL_FOLDER, sources_of
 
 
 @pytest.mark.parametrize("code", ["C7507", "C7508", "C7510", "C7519", "C7520"])
@@ -18,6 +18,15 @@ def test_each_of_ptxas_notes_on_wgmma_and_registers_refuses_a_build(code, monkey
     monkeypatch.setattr(compiler, "compile_sources", lambda *_: (b"\x7fELF", log))
     with pytest.raises(compiler.SpillError, match=code):
         compiler.build(next(each.binary for each in launches_of("tma", 1) if each.binary.function == "tma"))
+
+
+@pytest.mark.gpu
+def test_a_second_build_has_ptxas_notes_too():
+    """Where there is a driver, NVRTC can serve it from a cache of its own, which keeps none."""
+    binary = launches_of("direct", 1)[-1].binary
+    for _ in range(2):
+        _, log = compiler.compile_sources(binary, sources_of(binary.source))
+        assert "bytes stack frame" in log
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from numpy_conv import ACTIVATIONS
 
 from convbench import Problem
 from convbench.algorithms import KERNELS, Candidate
+from convbench.algorithms.tma.shape import shape_of
 from convbench.device import H100
 from convbench.plan.case import NO_EXTRAS, Case, Extras, Refusal
 from convbench.plan.layout import Placement, channels_first_strides
@@ -18,6 +19,14 @@ from convbench.problem import ProblemError
 MAX_FLOPS = 3e8
 MAX_ELEMENTS = 1e6
 HOPPER_ONLY = [name for name, kernel in KERNELS.items() if kernel.needs_hopper]
+RARE_WAYS = {
+    "strided halo": lambda s: (
+        s.shifted > 1 and s.patch.high.loads * s.patch.wide.loads > 1 and max(s.gemm.case.stride) > 1
+    ),
+    "skipped taps": lambda s: s.skips,
+    "taps on N": lambda s: s.taps_on_n > 1,
+    "shared weights": lambda s: s.config.w_multicast > 1,
+}
 
 
 def _channels(rng, kernel):
@@ -189,6 +198,17 @@ def draw_pairs(kernel, device, count, seed=0, per_case=3, operations=None):
             continue
         pairs += [(case, Candidate(kernel, config)) for config in rng.sample(configs, min(per_case, len(configs)))]
     return pairs[:count]
+
+
+def draw_special(way, device, count, seed=0):
+    """Pairs of `tma` that take one of its RARE_WAYS, which few of all its candidates do."""
+    rng, pairs = random.Random(f"{way} {seed}"), []
+    while len(pairs) < count:
+        [(case, _)] = draw_pairs("tma", device, 1, rng.random())
+        form = KERNELS["tma"].form(case)
+        if configs := [c for c in KERNELS["tma"].candidates(case) if RARE_WAYS[way](shape_of(form, c))]:
+            pairs.append((case, Candidate("tma", rng.choice(configs))))
+    return pairs
 
 
 def draw_resized(kernel, device, count, seed=0):

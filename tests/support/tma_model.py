@@ -1,6 +1,7 @@
 """tma.cu and repack.cu, step by step in NumPy, driven only by a plan: its tensor maps, structs and parameters.
 
-It checks the host's geometry where there is no GPU. Tensor maps behave as the PTX manual describes them.
+It checks the host's geometry where there is no GPU, and skips no tap.
+Tensor maps behave as the PTX manual describes them.
 """
 
 from itertools import product
@@ -120,7 +121,8 @@ class Machine:
         k = dict(launch.binary.parameters)
         tile_channels = k["WGMMA_N"] if k["PIXELS_ON_M"] else 64 * k["M_REPEATS"] * k["WARPGROUPS"]
         for tile in range(t.count):
-            channel, group, d, w, h, n = digits(tile, t.channel_tiles, t.groups, t.planes, t.across, t.down)
+            channel, group, boxes = digits(tile // k["W_MULTICAST"], t.channel_tiles, t.groups)
+            d, w, h, n = digits(boxes * k["W_MULTICAST"] + tile % k["W_MULTICAST"], t.planes, t.across, t.down)
             assert k["TILES_BY_GROUP"] or not group
             channel, w, h, n = channel * tile_channels, w * t.width, h * t.height, n * t.images.value
             overall = group * t.out_channels + channel
