@@ -44,7 +44,7 @@ def _channel_tiles(gemm: Gemm) -> Iterator[tuple[int, int]]:
         yield from (
             (tile, 0) for tile in (64, 128, 192, 256) if tile == 64 or round_up(channels, tile) < 1.2 * channels
         )
-    limits = (32, 64, 128) if gemm.tf32x3 else (16, 32, 48, 64, 80, 96, 128, 160, 256)
+    limits = (32, 64, 128) if gemm.tf32x3 else (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 256)
     # Narrow tiles load the same pixels again and again, which only pays to fill the SMs.
     crowded = gemm.case.problem.pixels * gemm.phases * gemm.groups * channels > 128 * 128 * gemm.case.device.sms
     tiles = {even_channel_tile(channels, most) for most in limits if most >= 64 or not crowded}
@@ -78,6 +78,8 @@ def _tiles(gemm: Gemm) -> Iterator[Tile]:
                 else:  # the smallest box that needs no more waves
                     for wave in waves:
                         picks.add((bisect_left(minus_counts, -(round_up(tiles, wave) // repeats)), 1))
+                    if tiles <= (clustered := cluster_sms(sms, 4)) < 2 * tiles:  # or leaves room for large clusters
+                        picks.add((bisect_left(minus_counts, -(clustered // repeats)), 1))
                 split_k = _most_splits(sms, tiles) if 2 * tiles <= sms else 1
                 for each in {split_k, max(2, split_k // 2), 2} if split_k > 1 else ():
                     fitting = bisect_left(minus_counts, -(cluster_sms(sms, each) // each // repeats))
