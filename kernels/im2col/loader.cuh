@@ -68,13 +68,13 @@ class Loader {
 
   __device__ void copy_part(Stage& stage, int part) const {
     const u32 wanted_rows = in_depth ? inside_rows : 0;
+    const int wanted_channels = in_depth ? tile.channels : 0;
     copy_rows<TILE_PIXELS, X_THROUGH_L1>(stage.x, part, [&](int i) {
       return Source{x + Offset(pixel_offsets[i] + tap_offset), bool(wanted_rows >> i & 1)};
     });
-    // Rows past the group's last channel repeat it, and are never stored.
     copy_rows<TILE_CHANNELS, false>(stage.w, part, [&](int i) {
-      const u32 channel = min(channel_of(first_row() + i * ROWS_AT_ONCE), tile.channels - 1);
-      return Source{weights + Offset(channel) * tile.weight_pitch(), in_depth};
+      const int channel = channel_of(first_row() + i * ROWS_AT_ONCE);
+      return Source{weights + Offset(channel) * tile.weight_pitch(), channel < wanted_channels};
     });
   }
 

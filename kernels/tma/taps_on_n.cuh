@@ -47,9 +47,10 @@ __device__ inline void add_taps_and_store(const TileSums& sums, const TileEpilog
       outputs[channel] = epilogue.finish(sum, tile_epilogue.held[0].of_lane(channel),
                                          Vector<1>::load(residual, HAS_RESIDUAL && pixel.exists)[0]);
     }
+    constexpr int RUN = Y_IN_PLANES ? 1 : Y_VECTOR;
 #pragma unroll
-    for (int channel = 0; channel < CHANNELS; ++channel)
-      Vector<1>::of(outputs + channel)
+    for (int channel = 0; channel < CHANNELS; channel += RUN)
+      Vector<RUN>::of(outputs + channel)
           .store_global(tiles.output_at(pixel.number, tiles.group_start(origin) + channel), pixel.exists);
   }
   Staging::pass_on(consumer);

@@ -61,9 +61,12 @@ def packed_us(s: PackedStream, busy_cycles: float, alone_cycles: float, fit: Coe
     packing = s.weight_bytes * (per_sm * k.pack_cycles_per_byte + k.pack_cycles_per_thread_byte / s.threads)
     ends = packing + k.last_tile_share * max(busy, alone)
 
-    partial_lines = s.channels < case.problem.out_channels and s.channels * case.element_bytes % 128 > 0
     loaded = s.grid * s.rounds * s.patch_bytes / case.original.problem.traffic_bytes
-    memory_share = k.memory_share + k.memory_cost_of_partial_lines * partial_lines + k.memory_cost_of_halos * loaded
+    memory_share = k.memory_share + k.memory_cost_of_halos * loaded
+    if s.channels < case.problem.out_channels:  # blocks then write parts of one line, or even of one sector
+        run_bytes = s.channels * case.element_bytes
+        memory_share += k.memory_cost_of_partial_lines * (run_bytes % 128 > 0)
+        memory_share += k.memory_cost_of_partial_sectors * (run_bytes % 32 > 0)
     memory_share += planes_cost(case, s.tiling, fit)
     streaming_us = overlapped(cycles / CYCLES_PER_US, case.memory_us * memory_share, k.memory_overlap)
     return k.start_us + ends / CYCLES_PER_US + streaming_us

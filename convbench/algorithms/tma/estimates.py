@@ -49,19 +49,24 @@ def _main_loop_cycles(s: Shape, per_sm: int, together: int, k: Coefficients) -> 
     own = gemm.k_steps * s.m_repeats * _wgmma_cycles(gemm, s.n, k) + k.rolled_cycles * (
         s.shifted > 1 and not s.unrolls_taps
     )
-    alone = own + k.tf32x3_step_cycles if gemm.tf32x3 else max(own, k.step_cycles)
+    alone = (
+        own + k.tf32x3_step_cycles if gemm.tf32x3 else max(own, k.step_cycles + k.ragged_step_cycles * s.patch.ragged)
+    )
     products = s.steps * max(own * c.warpgroups, alone / together)
     if case.scatter and c.pixels_on_m:  # the weights are the operand on N, which wgmma then reads transposed
         products *= k.transposed_weights_cost
 
     # The port from the L2 into this SM.
     x_bytes, w_bytes = s.block_loads * s.x_bytes, s.steps * s.w_bytes / (s.rounds if s.resident else 1)
-    port = (x_bytes + w_bytes) / gemm.row_bytes * k.load_cycles_per_row * max(gemm.row_bytes, 64) / 128
+    x_port_bytes = x_bytes * (k.strided_row_cost if s.shifted > 1 and max(case.stride) > 1 else 1)
+    port = (x_port_bytes + w_bytes) / gemm.row_bytes * k.load_cycles_per_row * max(gemm.row_bytes, 64) / 128
 
     # Trips to memory that the rings are too short to cover.
     x_trips = s.block_loads / (s.x_slots - 0.5) if s.x_slots < s.block_loads * s.rounds else 0
     w_trips = s.steps / (s.w_slots - 1) if not s.resident and s.w_slots < s.steps * s.rounds else 0
     latency = k.latency_cycles * max(x_trips, w_trips) / together
+    if s.w_slots < s.steps * s.rounds and not s.resident:  # a warpgroup's products stop at each wait for weights
+        products += s.steps * k.streamed_weights_cycles / together
 
     # The L2, for all SMs. `unshared` is the part of the requests that could be served together, and is not. Pixels
     # that lie a multiple of 4 KiB apart alias.
@@ -80,6 +85,7 @@ def _sm_cycles(s: Shape, per_sm: int, together: int, fit: Coefficients) -> float
         epilogue += k.gathered_residual_cycles * s.sums / c.split_k * bool(s.gemm.case.residual_pitch)
     elif s.taps_on_n > 1:
         epilogue = k.tile_cycles + s.sums * k.term_cycles_per_sum
+        epilogue += k.store_cycles_per_run * s.positions * s.gemm.case.problem.out_channels / s.staging.vector
     else:
         epilogue = k.tile_cycles + s.sums * k.stage_cycles_per_sum + store_cycles(s.gemm.case, s.staging, s.sums, fit)
     if "y" in s.gemm.case.planes:  # a consumer's stores wait for the memory, where TMA's would not hold it up
@@ -113,6 +119,9 @@ def tma_us(original: Case, c: Config, fit: Coefficients) -> float:
         busy_us *= k.uneven_halo_cost
     if case.scatter and c.blocks > 1:
         busy_us *= k.short_ring_cost
+    if c.blocks > 1 and s.grid * c.split_k <= sms:  # two blocks may land on one SM, and leave another idle
+        busy_us *= k.doubling_cost_after_copy if s.gemm.inputs.workspace_bytes else 1
+        busy_us *= k.doubling_cost_in_clusters if c.cluster > 1 else 1
 
     ends = k.first_cycles_per_byte * (s.x_bytes + s.w_bytes) + k.last_cycles_per_byte * output_bytes / c.split_k
     crowded = together * 2 * s.shared_bytes > case.device.shared_bytes  # the next kernel cannot start early
@@ -122,7 +131,11 @@ def tma_us(original: Case, c: Config, fit: Coefficients) -> float:
 
 def tma_thin_us(case: Case, c: tma_thin.Config, fit: Coefficients) -> float:
     stream, k = tma_thin.Shape(case, c).stream, fit.tma_thin
+    reads_words = stream.case.stride[2] * stream.case.group_in * case.element_bytes % 4 == 0
     tensor_cycles = stream.k_steps * (3 if case.problem.dtype == "f32" else 1) * c.channels / 2
-    busy = max(tensor_cycles, tensor_cycles / 2 + k.busy_cycles_per_k_step * stream.k_steps)
-    alone = tensor_cycles + k.alone_cycles_per_k_step * stream.k_steps + k.alone_cycles
+    gathers = stream.k_steps * (1 if reads_words else k.half_word_cost)
+    if case.problem.dtype == "f32":
+        gathers *= k.splitting_cost
+    busy = max(tensor_cycles, tensor_cycles / 2 + k.busy_cycles_per_k_step * gathers)
+    alone = tensor_cycles + k.alone_cycles_per_k_step * gathers + k.alone_cycles
     return repack_us(case, tma_thin.inputs_of(case), fit) + packed_us(stream, busy, alone, fit)
