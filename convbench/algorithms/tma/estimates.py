@@ -58,8 +58,15 @@ def _main_loop_cycles(s: Shape, per_sm: int, together: int, k: Coefficients) -> 
 
     # The port from the L2 into this SM.
     x_bytes, w_bytes = s.block_loads * s.x_bytes, s.steps * s.w_bytes / (s.rounds if s.resident else 1)
-    x_port_bytes = x_bytes * (k.strided_row_cost if s.shifted > 1 and max(case.stride) > 1 else 1)
-    port = (x_port_bytes + w_bytes) / gemm.row_bytes * k.load_cycles_per_row * max(gemm.row_bytes, 64) / 128
+    x_cost = k.strided_row_cost if s.shifted > 1 and max(case.stride) > 1 else 1
+    # TMA is slow to fill in zeros: past the last input channel, and in the rows past the last output channel.
+    clipped = (case.group_in * case.element_bytes % gemm.row_bytes > 0) / gemm.slices
+    outside = -case.problem.out_channels % c.channels / c.channels if s.taps_on_n == 1 else 0
+    x_cost += k.clipped_x_cost * clipped
+    w_cost = 1 + (k.clipped_w_cost * clipped + k.outside_w_cost * outside) / c.w_multicast
+    port = (
+        (x_cost * x_bytes + w_cost * w_bytes) / gemm.row_bytes * k.load_cycles_per_row * max(gemm.row_bytes, 64) / 128
+    )
 
     # Trips to memory that the rings are too short to cover.
     x_trips = s.block_loads / (s.x_slots - 0.5) if s.x_slots < s.block_loads * s.rounds else 0
