@@ -22,7 +22,7 @@ from convbench.cuda.driver import describe
 from convbench.cuda.launcher import Launcher
 
 # Layers whose kernels are short enough for the launch queue never to fill, as (channels, dtype).
-SMALL_LAYERS = ((64, "float16"), (21, "float16"), (64, "float32"))
+SMALL_LAYERS = ((64, "float16"), (36, "float16"), (21, "float16"), (64, "float32"))
 HOST_CALLS, HOST_ROUNDS = 200, 51
 NEW_CHANNELS = ((96, 192, 1), (320, 192, 1), (3, 32, 1), (192, 192, 8), (192, 192, 192))  # in, out, groups
 # One for each kernel that recomputes non-finite sums, as (x's shape, w's shape, stride, dtype).

@@ -41,7 +41,7 @@ struct Pitches {
 template <class DoneReading>
 __device__ inline void sum_taps(ProductSums& sums, u32 patch, u32 pixel, const Pitches& pitches,
                                 DoneReading done_reading) {
-  const bool names_second_chunk = lane_index() >= 16;
+  const bool names_right_chunk = lane_index() >= 16;
 #pragma unroll
   for (int first = 0; first < K_STEPS; first += HELD_K_STEPS) {
     const int end = least(first + HELD_K_STEPS, K_STEPS);
@@ -49,15 +49,15 @@ __device__ inline void sum_taps(ProductSums& sums, u32 patch, u32 pixel, const P
 #pragma unroll
     for (int k = first; k < end; ++k) {
       // A k-step's two chunks may be of two taps. Past the last chunk, the weights are zeros.
-      const int chunks[2] = {2 * k, least(2 * k + 1, CHUNKS - 1)};
-      const u32 moved = pixel + (names_second_chunk ? pitches.of_tap(chunks[1] / TAP_CHUNKS)
-                                                    : pitches.of_tap(chunks[0] / TAP_CHUNKS));
-      const u32 in_tap =
-          chunks[0] % TAP_CHUNKS + names_second_chunk * (chunks[1] % TAP_CHUNKS - chunks[0] % TAP_CHUNKS);
+      const int left = 2 * k, right = least(left + 1, CHUNKS - 1);
+      const int left_tap = pitches.of_tap(left / TAP_CHUNKS), right_tap = pitches.of_tap(right / TAP_CHUNKS);
+      const u32 moved = pixel + (names_right_chunk ? right_tap : left_tap);
+      const u32 in_tap = left % TAP_CHUNKS + names_right_chunk * (right % TAP_CHUNKS - left % TAP_CHUNKS);
 #pragma unroll
-      for (int bundle = 0; bundle < BUNDLES; ++bundle)
-        load_matrices(inputs[k - first][bundle],
-                      patch + swizzled<PIXEL_BYTES>(moved, (bundle * TAP_CHUNKS + in_tap) * 16));
+      for (int bundle = 0; bundle < BUNDLES; ++bundle) {
+        const u32 byte = (bundle * TAP_CHUNKS + in_tap) * 16;
+        load_matrices(inputs[k - first][bundle], patch + swizzled<PIXEL_BYTES>(moved, byte));
+      }
     }
 
     begin_products();

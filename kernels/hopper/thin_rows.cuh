@@ -1,5 +1,4 @@
-// A patch as raw rows, whatever a pixel's alignment. A filter row covers one contiguous run of it, taps x channels
-// long.
+// A patch as raw rows, whatever a pixel's alignment. A filter row covers one run of it, taps x channels long.
 #pragma once
 
 #include "hopper/tensor_map.cuh"
@@ -35,11 +34,17 @@ __host__ __device__ constexpr int filter_row_start(int deep, int high) {
 __device__ inline void load_rows(Destination to, const TensorMap& x, int image, const int (&at)[3]) {
   constexpr int PER_MAP_ELEMENT = PER_CHUNK / 2;
   const int start = (at[2] * IN_CHANNELS - LEAD) / PER_MAP_ELEMENT;
-  if constexpr (PIECES == 1) return load_box(to, x, start, at[1], at[0], image);
+  if constexpr (PIECES == 1) {
+    load_box(to, x, start, at[1], at[0], image);
+  } else {
 #pragma unroll 1
-  for (u32 row = 0; row < PATCH_DEPTH * PATCH_HEIGHT; ++row)
+    for (u32 row = 0; row < PATCH_DEPTH * PATCH_HEIGHT; ++row) {
+      const int high = at[1] + row % PATCH_HEIGHT, deep = at[0] + row / PATCH_HEIGHT;
 #pragma unroll
-    for (int piece = 0; piece < PIECES; ++piece, to.address += PIECE * ELEMENT_BYTES)
-      load_box(to, x, start + piece * PIECE / PER_MAP_ELEMENT, at[1] + row % PATCH_HEIGHT, at[0] + row / PATCH_HEIGHT,
-               image);
+      for (int piece = 0; piece < PIECES; ++piece) {
+        load_box(to, x, start + piece * PIECE / PER_MAP_ELEMENT, high, deep, image);
+        to.address += PIECE * ELEMENT_BYTES;
+      }
+    }
+  }
 }

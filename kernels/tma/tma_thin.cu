@@ -1,4 +1,4 @@
-// Convolution on Hopper of input channels that are few (stems, patch embeddings, raw audio) or no whole chunks.
+// Convolution on Hopper of a few input channels (stems, patch embeddings, raw audio), or of unaligned ones.
 // One group; any rank.
 //
 // Mapping. A patch is loaded as raw rows (hopper/thin_rows.cuh), and each filter row is packed to whole chunks with

@@ -229,7 +229,7 @@ def test_every_entry_of_the_first_releases_table_still_serves():
 def test_a_candidate_is_made_again_from_its_own_config_and_from_its_former_spelling():
     chosen = select(LAYER, H100).candidate
     assert Candidate.of(chosen.kernel, chosen.config._asdict()) == chosen
-    former = str(chosen).replace("consumers", "teams").replace("split_k", "parts").replace("multicast", "sharers")
+    former = str(chosen).replace("consumers", "teams").replace("split_k", "parts").replace(" multicast", " sharers")
     assert former != str(chosen)
     assert Candidate.parse(former) == chosen
     assert Candidate.parse("tma_thin channels=64 width=16 warpgroups=1").config.blocks == 1

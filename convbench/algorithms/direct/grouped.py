@@ -55,7 +55,7 @@ class Shape:
         self.bundle_out, bundle_bytes = groups * case.group_out, groups * case.group_in * case.element_bytes
         k_steps = ceil_div(prod(case.taps) * bundle_bytes, K_STEP_BYTES)
         self.products = c.bundles * k_steps
-        self.held_k_steps = evened(k_steps, ceil_div(HELD_PRODUCTS, c.bundles))
+        self.held_k_steps = evened(k_steps, max(1, round(HELD_PRODUCTS / c.bundles)))
         # TMA fills swizzled rows faster. Past their span, an odd number of chunks serves ldmatrix as well.
         read_bytes = c.bundles * bundle_bytes
         self.pixel_bytes = next((span for span in (32, 64, 128) if span >= read_bytes), read_bytes | CHUNK_BYTES)

@@ -72,9 +72,8 @@ class TmaInputs:
         """The one that copies, if any."""
         if not self._copies:
             return ()
-        binary = Binary.of(
-            SOURCE, self._case.device.arch, self._case.problem.dtype, THREADS=THREADS, VECTOR=self._vector
-        )
+        arch, dtype = self._case.device.arch, self._case.problem.dtype
+        binary = Binary.of(SOURCE, arch, dtype, THREADS=THREADS, VECTOR=self._vector)
         blocks = sum(copy.fields["blocks"] for copy in self._copies)
         return (Launch(binary, blocks, THREADS, 0, (*self._copies, Copy.unused())[:2]),)
 

@@ -14,6 +14,7 @@ from convbench.algorithms.common.scatter import phases_argument, require_few_pha
 from convbench.algorithms.common.transpose import transposing_weights
 from convbench.algorithms.im2col.splits import finishing, partial_bytes, split_pitch
 from convbench.plan.case import Case, remembered, require
+from convbench.plan.kernel import HOPPER
 from convbench.plan.launch import WORKSPACE, Launch, Plan
 from convbench.plan.sizes import CHUNK_BYTES, K_STEP_BYTES, PLACEMENT_BYTES, ceil_div, round_up
 from convbench.plan.structs import Pointer, StructType
@@ -92,6 +93,7 @@ class Shape:
         sums = c.pixels * c.channels // self.threads * (2 if self.segment_steps else 1)
         operands = (c.pixels // self.warps_down + c.channels // self.warps_across) // 2
         registers = sums + operands + copies * (2 if vector_bytes == 2 or case.wide_offsets else 1) + 40
+        registers += 8 * (case.problem.dtype == "tf32" and case.device.arch != HOPPER)  # to round the operands
         self.resident = resident_blocks(case.device, self.threads, min(255, registers), self.shared_bytes)
         legal = self.resident > 0 and c.pixels <= MAX_THREAD_ROWS * rows_at_once
         self.fits = legal and not case.skips(cramped=registers > 255 or copies > 32)

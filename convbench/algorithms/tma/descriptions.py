@@ -13,9 +13,6 @@ FETCHES = {
     Fetch.HALO_WIDE: "TMA loads a box of x with its halo left and right",
     HALO: "TMA loads a box of x with its halo all round",
     Fetch.RUN: "TMA's im2col mode loads a run of pixels for each tap",
-    Fetch.TAPS_ON_N: "TMA loads a box of x with its halo left and right, and a product takes a row of taps",
-    Fetch.TAPS_ON_N
-    | Fetch.HALO_HIGH: "TMA loads a box of x with its halo all round, and a product takes a row of taps",
 }
 
 
@@ -23,20 +20,33 @@ def _instruction(case: Case) -> str:
     return "three tf32 wgmmas a product" if case.problem.dtype == "f32" else "wgmma"
 
 
+def _fetch_words(s: shape.Shape) -> str:
+    c = s.config
+    halo_wide = Fetch.HALO_WIDE if s.taps_on_n > 1 else 0
+    words = FETCHES[c.fetch & (HALO | Fetch.RUN) | halo_wide]
+    if s.gemm.x_planes:
+        words = "TMA loads x as it lies, channels first"
+    if c.multicast > 1:
+        words += f", multicast to {c.multicast} blocks"
+    if (taps := s.shifted * s.taps_on_n) > 1:
+        words += f"; one load serves up to {taps} taps" if s.patch.ragged else f"; one load serves {taps} taps"
+    if s.taps_on_n > 1:
+        words += "; a product takes a row of taps"
+    if s.skips:
+        words += "; a tile skips the taps that lie in the padding"
+    return words
+
+
 def tma_words(case: Case, c: shape.Config) -> Description:
     s = shape.shape_of(case, c)
     consumers = of_warpgroups(c.warpgroups) + (", and two such take turns" if c.consumers > 1 else "")
-    fetch = "TMA loads x as it lies, channels first" if s.gemm.x_planes else FETCHES[c.fetch & ~Fetch.SKIPS]
-    multicast = f", multicast to {c.multicast} blocks" if c.multicast > 1 else ""
-    reuse = f"; one load serves {'up to ' * s.patch.ragged}{s.shifted * s.taps_on_n} taps" if s.shifted > 1 else ""
-    skips = "; a tile skips the taps that lie in the padding" if s.skips else ""
     weights = "the weights stay resident" if s.resident else ring(s.w_slots, "w")
     weights += f", multicast to {c.w_multicast} blocks" if c.w_multicast > 1 else ""
     slice_channels = s.gemm.k_steps * K_STEP_BYTES // case.element_bytes
     return Description(
         f"implicit GEMM with {_instruction(case)}, {'pixels' if c.pixels_on_m else 'channels'} on M",
         f"{pixel_box(c.width, c.images, c.height)} by {s.w_rows // s.taps_on_n} channels, on {consumers}",
-        fetch + multicast + reuse + skips,
+        _fetch_words(s),
         f"{ring(s.x_slots, 'x')}, and {weights}; a step takes {slice_channels} input channels",
         f"{c.split_k} blocks of a cluster share a tile's depth (split-K)" if c.split_k > 1 else UNSPLIT,
     )

@@ -42,6 +42,19 @@ def rough_cycles(gemm: Gemm, patch: Patch, channels: int, pixels_on_m: int, spli
     )
 
 
+def _port_cycles(s: Shape, x_bytes: float, w_bytes: float, k: Coefficients) -> float:
+    """What these loads take of the port from the L2 into their SM."""
+    gemm, c, case = s.gemm, s.config, s.gemm.case
+    x_cost = k.strided_row_cost if s.shifted > 1 and max(case.stride) > 1 else 1
+    # TMA is slow to fill in zeros: past the last input channel, and in the rows past the last output channel.
+    clipped = (case.group_in * case.element_bytes % gemm.row_bytes > 0) / gemm.slices
+    outside = -case.problem.out_channels % c.channels / c.channels if s.taps_on_n == 1 else 0
+    x_cost += k.clipped_x_cost * clipped
+    w_cost = 1 + (k.clipped_w_cost * clipped + k.outside_w_cost * outside) / c.w_multicast
+    rows = (x_cost * x_bytes + w_cost * w_bytes) / gemm.row_bytes
+    return rows * k.load_cycles_per_row * max(gemm.row_bytes, 64) / 128
+
+
 def _main_loop_cycles(s: Shape, per_sm: int, together: int, k: Coefficients) -> float:
     """Of one tile, on an SM that computes `per_sm` of them in `together` blocks at a time."""
     gemm, c, case = s.gemm, s.config, s.gemm.case
@@ -49,24 +62,14 @@ def _main_loop_cycles(s: Shape, per_sm: int, together: int, k: Coefficients) -> 
     own = gemm.k_steps * s.m_repeats * _wgmma_cycles(gemm, s.n, k) + k.rolled_cycles * (
         s.shifted > 1 and not s.unrolls_taps
     )
-    alone = (
-        own + k.tf32x3_step_cycles if gemm.tf32x3 else max(own, k.step_cycles + k.ragged_step_cycles * s.patch.ragged)
-    )
+    least = k.step_cycles + k.ragged_step_cycles * s.patch.ragged
+    alone = own + k.tf32x3_step_cycles if gemm.tf32x3 else max(own, least)
     products = s.steps * max(own * c.warpgroups, alone / together)
     if case.scatter and c.pixels_on_m:  # the weights are the operand on N, which wgmma then reads transposed
         products *= k.transposed_weights_cost
 
-    # The port from the L2 into this SM.
     x_bytes, w_bytes = s.block_loads * s.x_bytes, s.steps * s.w_bytes / (s.rounds if s.resident else 1)
-    x_cost = k.strided_row_cost if s.shifted > 1 and max(case.stride) > 1 else 1
-    # TMA is slow to fill in zeros: past the last input channel, and in the rows past the last output channel.
-    clipped = (case.group_in * case.element_bytes % gemm.row_bytes > 0) / gemm.slices
-    outside = -case.problem.out_channels % c.channels / c.channels if s.taps_on_n == 1 else 0
-    x_cost += k.clipped_x_cost * clipped
-    w_cost = 1 + (k.clipped_w_cost * clipped + k.outside_w_cost * outside) / c.w_multicast
-    port = (
-        (x_cost * x_bytes + w_cost * w_bytes) / gemm.row_bytes * k.load_cycles_per_row * max(gemm.row_bytes, 64) / 128
-    )
+    port = _port_cycles(s, x_bytes, w_bytes, k)
 
     # Trips to memory that the rings are too short to cover.
     x_trips = s.block_loads / (s.x_slots - 0.5) if s.x_slots < s.block_loads * s.rounds else 0

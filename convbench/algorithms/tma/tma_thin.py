@@ -101,9 +101,8 @@ def _preferred_widths(case: Case, positions: int) -> list[list[int]]:
 def configs(form: Case) -> Iterator[Config]:
     require_hopper_limits(form)
     is_thin = form.group_in <= FEW_CHANNELS
-    require(
-        is_thin or form.group_in % form.per_chunk, f"it is for up to {FEW_CHANNELS} input channels, or unaligned ones"
-    )
+    is_unaligned = form.group_in % form.per_chunk > 0
+    require(is_thin or is_unaligned, f"it is for up to {FEW_CHANNELS} input channels, or unaligned ones")
     case = _in_long_rows(form)
     require_thin_rows(case)
     require(is_thin or not raw_rows(case)[1], f"past {FEW_CHANNELS} input channels, it needs rows of whole 16 bytes")
