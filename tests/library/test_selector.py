@@ -43,9 +43,9 @@ def test_with_no_entry_the_best_estimate_wins():
 @pytest.mark.parametrize("fields", [{}, {"bias": True}, {"dtype": "bf16"}, {"name": "renamed", "count": 3}])
 def test_an_entry_for_the_shape_beats_the_estimate(fields):
     slowest = offered(LAYER)[-1]
-    selection = convbench.select(problem(**fields), "h100", table_of(LAYER, slowest))
+    selection = convbench.select(problem(**fields), "h100", rank([timed(LAYER, slowest, 9.0)]).table)
     assert (selection.candidate, selection.source) == (slowest, "exact")
-    assert "10.00 us" in selection.reason
+    assert "9.00 us" in selection.reason
 
 
 def test_the_very_problem_comes_before_its_twin():

@@ -7,6 +7,7 @@ from convbench.problem_values import WORDS
 ACTIVATIONS, RESIDUALS = tuple(WORDS["activation"]), tuple(WORDS["residual"])  # the kernels number them in this order
 ABSENT, AS_ELEMENT, AS_F32 = range(3)
 FUSED = {"activation": ACTIVATIONS, "residual": RESIDUALS}  # what a kernel supports by calling the epilogue
+CLAMPS = "relu", "relu6", "leaky_relu"  # the activations that take an instruction or two
 
 Epilogue = StructType("common/epilogue.cuh", "Epilogue")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from convbench.algorithms.common import gathered_wgrad
+from convbench.algorithms.common.epilogue import CLAMPS
 from convbench.device import H100, Device
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
@@ -17,7 +18,6 @@ from convbench.problem import Operand
 
 COEFFICIENT_FOLDER = Path(__file__).parents[1] / "coefficients"
 CYCLES_PER_US = 1750  # the unit that all coefficients in cycles are fitted in
-CLAMPS = "relu", "relu6", "leaky_relu"  # the activations that take an instruction or two
 
 Sections = dict[str, dict[str, float]]  # coefficients as a file holds them, by section and name
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from convbench.algorithms.common.epilogue import CLAMPS
 from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.algorithms.hopper.output import residual_registers
 from convbench.algorithms.hopper.patches import PatchStream
@@ -47,6 +48,8 @@ class PackedStream(PatchStream):
 
         sums = block.m_repeats * channels // 2
         guessed = sums + held_registers + (28 if self.staging.by_tma else 44) + residual_registers(case)
+        if "residual" in case.planes and case.problem.activation not in ("none", *CLAMPS):
+            guessed += 56  # that epilogue is the longest, and ptxas spreads it out
         self.fits &= holds(sums + 28) and not case.skips(cramped=not holds(guessed))
 
     def launch(self, source: str, x_map: TensorMap, instruction_n: int, *own: Struct, **parameters: int) -> Launch:
