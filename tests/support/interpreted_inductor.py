@@ -13,7 +13,7 @@ from convbench.torch.compile import layouts, traced_strides
 
 LOWERINGS = {
     layouts.innermost: lambda x, axis: x.movedim(axis, -1).contiguous().movedim(-1, axis),
-    traced_strides.in_stride_order: lambda x, order: x,
+    traced_strides.with_traced_strides: lambda x: x,
     layouts.channels_first: lambda y: y.movedim(-1, 1),
 }
 

@@ -190,3 +190,11 @@ def lowered_in_stride_order(x: Any, order: Sequence[int]) -> Any:
     if not isinstance(x.data, ir.BaseView):
         x.realize()
     return ir.ExternKernel.require_stride_order(x, order)
+
+
+def lowered_as_traced(x: Any) -> Any:
+    """With the very strides of the node that is being lowered. Their order is not enough, as Inductor pads some."""
+    from torch._inductor.lowering import constrain_to_fake_tensor
+    from torch._inductor.virtualized import V
+
+    return constrain_to_fake_tensor(x, V.graph.current_node.meta["val"])

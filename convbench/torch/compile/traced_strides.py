@@ -9,8 +9,7 @@ from convbench.library.arrays.torch_private import (
     inductor_lowering,
     is_dense,
     is_view,
-    lowered_in_stride_order,
-    size_hint,
+    lowered_as_traced,
 )
 from convbench.torch.compile.nodes import aten, is_tensor, value
 
@@ -38,17 +37,15 @@ def is_nested(graph: Any) -> bool:
 
 
 @inductor_lowering
-def in_stride_order(x: Any, order: list[int]) -> Any:
-    return lowered_in_stride_order(x, order)
+def with_traced_strides(x: Any) -> Any:
+    return lowered_as_traced(x)
 
 
 def _restore_inputs(reader: Node) -> None:
     def as_traced(x: Node) -> Node:
         if not (is_tensor(x) and x.op == "call_function" and value(x).dim() > 2):
             return x
-        strides = [size_hint(stride) or 0 for stride in value(x).stride()]
-        inner_to_outer = sorted(range(len(strides)), key=lambda axis: (strides[axis], -axis))
-        node = x.graph.call_function(in_stride_order, (x, [inner_to_outer.index(axis) for axis in range(len(strides))]))
+        node = x.graph.call_function(with_traced_strides, (x,))
         node.meta["val"] = value(x)
         return node
 
