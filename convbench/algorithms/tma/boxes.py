@@ -96,14 +96,19 @@ def _halo_ladders(gemm: Gemm) -> Iterator[Way]:
     halo_high, halo_wide = (each.halo for each in axis_taps(case, HALO))
     if halo_high:
         yield Fetch.HALO_HIGH, _ladder(batch, high, wide, _box_widths(case), 0, halo_high), deep
-    if halo_wide:
-        both = HALO if halo_high else Fetch.HALO_WIDE
-        if halo_wide <= 16 and batch * high > 1:
-            yield both, _ladder(batch, high, wide, (8,), 0, halo_high), deep
-        if 8 < wide <= MAX_N // 2 - halo_wide and batch * high > 1:
-            yield both, _ladder(batch, high, wide, (wide,), halo_wide, halo_high), deep
-        if wide >= 64:
-            yield Fetch.HALO_WIDE, _line(wide, batch * high), deep
+    if not halo_wide:
+        return
+    fetches = [HALO if halo_high else Fetch.HALO_WIDE]
+    if halo_high and case.stride[1] > 1 and case.stride[2] == 1:  # a halo under a stride serves few taps
+        fetches.append(Fetch.HALO_WIDE)
+    for fetch in fetches if batch * high > 1 else ():
+        loaded_rows = halo_high if fetch == HALO else 0
+        if halo_wide <= 16:
+            yield fetch, _ladder(batch, high, wide, (8,), 0, loaded_rows), deep
+        if 8 < wide <= MAX_N // 2 - halo_wide:
+            yield fetch, _ladder(batch, high, wide, (wide,), halo_wide, loaded_rows), deep
+    if wide >= 64:
+        yield Fetch.HALO_WIDE, _line(wide, batch * high), deep
 
 
 def _ladders_with_taps_on_n(gemm: Gemm) -> Iterator[Way]:
