@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from inspect import signature
 from math import inf
 from pathlib import PurePosixPath
@@ -64,7 +65,7 @@ class Kernel(Generic[Config]):
     needs_hopper: bool = False
     former_names: Mapping[str, str] = field(default_factory=dict)  # of parameters in stored files, each with today's
 
-    @property
+    @cached_property
     def name(self) -> str:
         return PurePosixPath(self.source).stem
 

@@ -44,10 +44,11 @@ __device__ inline void sum_taps(ProductSums& sums, u32 patch, u32 pixel, const P
   const bool names_right_chunk = lane_index() >= 16;
 #pragma unroll
   for (int first = 0; first < K_STEPS; first += HELD_K_STEPS) {
-    const int end = least(first + HELD_K_STEPS, K_STEPS);
     u32 inputs[HELD_K_STEPS][BUNDLES][4];
 #pragma unroll
-    for (int k = first; k < end; ++k) {
+    for (int held = 0; held < HELD_K_STEPS; ++held) {
+      const int k = first + held;
+      if (k >= K_STEPS) continue;
       // A k-step's two chunks may be of two taps. Past the last chunk, the weights are zeros.
       const int left = 2 * k, right = least(left + 1, CHUNKS - 1);
       const int left_tap = pitches.of_tap(left / TAP_CHUNKS), right_tap = pitches.of_tap(right / TAP_CHUNKS);
@@ -56,19 +57,22 @@ __device__ inline void sum_taps(ProductSums& sums, u32 patch, u32 pixel, const P
 #pragma unroll
       for (int bundle = 0; bundle < BUNDLES; ++bundle) {
         const u32 byte = (bundle * TAP_CHUNKS + in_tap) * 16;
-        load_matrices(inputs[k - first][bundle], patch + swizzled<PIXEL_BYTES>(moved, byte));
+        load_matrices(inputs[held][bundle], patch + swizzled<PIXEL_BYTES>(moved, byte));
       }
     }
 
     begin_products();
 #pragma unroll
-    for (int k = first; k < end; ++k)
+    for (int held = 0; held < HELD_K_STEPS; ++held) {
+      const int k = first + held;
+      if (k >= K_STEPS) continue;
 #pragma unroll
       for (int bundle = 0; bundle < BUNDLES; ++bundle)
-        wgmma(sums + bundle * BUNDLE_OUT / 8, inputs[k - first][bundle], packed_weights(k, false, bundle * BUNDLE_OUT),
+        wgmma(sums + bundle * BUNDLE_OUT / 8, inputs[held][bundle], packed_weights(k, false, bundle * BUNDLE_OUT),
               k > 0);
+    }
     commit_products();
-    if (end == K_STEPS) done_reading();
+    if (first + HELD_K_STEPS >= K_STEPS) done_reading();
     await_sums(sums);
   }
 }

@@ -66,6 +66,7 @@ def test_each_kernels_first_choice_compiles_without_spills(device):
         Problem(dtype=dtype, in_channels=1, out_channels=1, size=[99, 99], kernel=25) for dtype in ("f16", "f32")
     ]
     problems += [replace(problem, layout="channels_first") for problem in problems[5:10]]
+    problems += [Problem(dtype="tf32", in_channels=64, out_channels=32, groups=2, size=[5, 9, 9], kernel=3)]
     cases = [Case(problem, device) for problem in problems]
     pairs = [(case, estimates[0][1]) for case in cases for estimates in ranked(case).values()]
     portable = set(KERNELS) - set(HOPPER_ONLY)
