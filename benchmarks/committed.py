@@ -64,6 +64,16 @@ class Layers(list[Layer]):
         return self.where(lambda each: each.problem.element_bytes == 2)
 
     @property
+    def ungrouped(self) -> "Layers":
+        return self.where(lambda each: each.problem.groups == 1)
+
+    def speedup_of(self, algorithm: str) -> float:
+        """If it were the only one."""
+        return geometric_mean(
+            each.speedup * each.outcome.time_us / each.outcome.best[algorithm].time_us for each in self
+        )
+
+    @property
     def by_config(self) -> dict[str, "Layers"]:
         return self._grouped(lambda each: each.config, sorted({each.config for each in self}))
 

@@ -8,7 +8,7 @@ run than twice what plain `torch.compile` is.
 import csv
 import multiprocessing
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from statistics import geometric_mean
@@ -89,6 +89,7 @@ def measure(
     try:
         model, x, channels_last = on_the_host(case)
         contenders = [Contender(*set_up(case, backend, model, x, channels_last), backend) for backend in BACKENDS]
+        click.echo(f"compiled {case}", err=True)
     finally:
         all_compiled.wait()
     with gpu:
@@ -109,7 +110,9 @@ def main(cases: Sequence[str], output: Path | None, verbose: bool) -> None:
     cases, spawn, measured = cases or CASES, multiprocessing.get_context("spawn"), {}
     with spawn.Manager() as manager, ProcessPoolExecutor(len(cases), spawn, max_tasks_per_child=1) as pool:
         shared = manager.Lock(), manager.Barrier(len(cases)), max(1, multiprocessing.cpu_count() // len(cases))
-        for case, future in [(case, pool.submit(measure, case, *shared)) for case in cases]:
+        futures = {pool.submit(measure, case, *shared): case for case in cases}
+        for future in as_completed(futures):
+            case = futures[future]
             measured[case], report = future.result()
             click.echo(f"{report}\n" * verbose + line(case, *measured[case]))
     for mode in sorted({case.partition(":")[0] for case in cases}):
