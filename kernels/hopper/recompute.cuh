@@ -9,7 +9,7 @@
 #include "common/mma.cuh"
 #include "common/scatter.cuh"
 
-// The problem as the caller has it, before any folding or repacking.
+// The problem on the caller's own memory, before any repacking.
 struct Originals {
   const Element* x;
   const Element* w;

@@ -55,11 +55,11 @@ struct Tiles {
   // Channel tiles go fastest, and then planes, so that blocks which read the same input run together.
   __device__ Origin origin(u32 tile) const {
     const u32 phase = PHASED ? peel_phase(tile) : 0;
-    const u32 cluster_rank = tile % W_MULTICAST;  // among blocks that share weights, the lowest digit of the box
+    const u32 w_rank = tile % W_MULTICAST;  // among blocks that share weights, the lowest digit of the box
     tile /= W_MULTICAST;
     const int channel = channel_tiles.peel(tile) * TILE_CHANNELS;
     const int group = TILES_BY_GROUP ? groups.peel(tile) : 0;
-    tile = tile * W_MULTICAST + cluster_rank;
+    tile = tile * W_MULTICAST + w_rank;
     const int d = planes.peel(tile);
     const int w = across.peel(tile) * width;
     const int h = down.peel(tile) * height;

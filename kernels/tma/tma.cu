@@ -8,7 +8,8 @@
 //   shifted   the box was loaded with its halo, and the operand starts some rows further on
 // So a load of x is one slice at one reloaded tap, and serves a step for each shifted tap. Under a stride a box holds
 // every stride-th pixel, so an axis takes both ways: at stride 2, one load serves its even taps and one the odd ones.
-// With a few output channels there is a third way (taps_on_n.cuh).
+// With a few output channels there is a third way (taps_on_n.cuh). A tile may skip the reloaded taps that lie in the
+// padding.
 //
 // Each group of channels is a product with tiles of its own. With GROUP_AXIS, TMA clips a box at its group's end.
 // Without it, and in im2col runs, a group is a range of the channels, and the host lets no box pass its end.
@@ -20,7 +21,7 @@
 //
 // Roles. One thread loads x, one loads w, one has TMA store; the consumers multiply (hopper/pipeline.cuh has their
 // barriers). A block takes every gridDim-th tile. Under split-K a cluster computes one tile, and each of its blocks a
-// range of the loads (hopper/split_k.cuh).
+// range of the loads (hopper/split_k.cuh). With multicast, its blocks share their loads of x, or of w.
 //
 // Shared memory. [barriers][ring of x slots][ring of w slots][staging buffer, or the inbox of split-K]
 // A row of a slot is one slice of a pixel, or of an output channel.
@@ -33,7 +34,7 @@
 #include "common/long_sum.cuh"  // SEGMENT_STEPS
 #include "common/scatter.cuh"   // SCATTERS, PHASED
 #include "hopper/output.cuh"    // GROUP_AXIS
-#include "hopper/pipeline.cuh"  // THREADS, CONSUMERS, MULTICAST, SPLIT_K, TMA_STORES, OVERLAID
+#include "hopper/pipeline.cuh"  // THREADS, CONSUMERS, MULTICAST, W_MULTICAST, SPLIT_K, TMA_STORES, OVERLAID
 #include "hopper/split_k.cuh"
 #include "hopper/tf32x3.cuh"
 #include "hopper/tile_epilogue.cuh"

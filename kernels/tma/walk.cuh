@@ -11,7 +11,7 @@ constexpr int ROW_BYTES = given::ROW_BYTES;  // also the span of the swizzle
 static_assert(ROW_BYTES == 32 || ROW_BYTES == 64 || ROW_BYTES == 128);
 static_assert(K_STEPS * K_STEP_BYTES <= ROW_BYTES);
 
-// How x is fetched. On an axis, a tap's number is that of its load + the axis's loads x that of its shift.
+// How x is fetched. On an axis, tap = load + loads * shift.
 constexpr int SHIFTED_HIGH = given::SHIFTED_HIGH;  // taps that a load serves, down and across
 constexpr int SHIFTED_WIDE = given::SHIFTED_WIDE;
 constexpr bool UNROLLS_TAPS = given::UNROLLS_TAPS;
@@ -58,13 +58,13 @@ static_assert(!X_IN_PLANES || (IS_16_BIT && SHIFTED_TAPS == 1 && !RELOADS && RUN
 // The walk through the depth. Axes are (D, H, W).
 struct Walk {
   Slots x_slots, w_slots;
-  Staging staging;      // under split-K, its offset is the inbox's
+  Staging staging;      // its offset is also that of split-K's inbox, and of the terms of taps on N
   Divisor reloaded[3];  // loads of x that the axis's taps take
   Divisor run[3];       // the output's extents, for im2col runs, whose tiles are numbered as one flat row
   Divisor dilation[3];
   int size[3], taps[3], stride[3], padding[3];
   int slices;
-  int loads, steps;  // for one tile, if it has them all
+  int loads, steps;  // for one tile, if it has them all. Split-K does not read `steps`
   int group_in;
   int shift_down, shift_across;  // bytes in an x slot to the next tap
   int octet_pitch;               // and to the next octet of 8 positions

@@ -9,7 +9,7 @@ from rows import problem, row
 from table_rows import LAYER, offered, timed
 
 from convbench import Problem, select
-from convbench.algorithms import KERNELS
+from convbench.algorithms import KERNELS, candidates
 from convbench.analysis.ranking import rank
 from convbench.cuda import compiler
 from convbench.device import H100, KNOWN_DEVICES
@@ -70,4 +70,6 @@ def test_a_layers_own_entry_decides(cudnn_us, expected):
 def test_a_layer_with_no_entry_goes_by_its_peers_on_the_same_gpu():
     assert not loss(AUDIO)
     assert loss(AUDIO, KNOWN_DEVICES["h200"]) == "no table has measurements of NVIDIA H200"
-    assert "estimated to be slower" in loss(problem(in_channels=256, size=[300, 300], kernel=15, stride=12))
+    assert not loss(problem(in_channels=256, size=[300, 300], kernel=15, stride=12))
+    case = Case(AUDIO, H100)
+    assert "estimated to be slower" in expected_loss(case, lambda: candidates(case, "direct")[0])

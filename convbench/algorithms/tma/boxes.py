@@ -38,17 +38,25 @@ Way = tuple[int, Ladder, int]  # a fetch, its boxes, and the number of planes th
 
 @lru_cache(maxsize=1024)
 def _ladder(
-    batch: int, high: int, wide: int, widths: tuple[int, ...], halo_wide: int, halo_high: int, tallest: int = MAX_N
+    batch: int,
+    high: int,
+    wide: int,
+    widths: tuple[int, ...],
+    halo_wide: int,
+    halo_high: int,
+    tallest: int = MAX_N,
+    ends_with_halo: bool = False,
 ) -> Ladder:
     """`halo_wide` counts positions that are computed between rows; `halo_high`, rows that are only loaded."""
     best: dict[int, tuple[int, int, Box]] = {}
+    dropped = 0 if ends_with_halo else halo_wide  # after the last row
     for width in widths:
         pitch, across = width + halo_wide, ceil_div(wide, width)
-        most_rows = (MAX_N + halo_wide) // pitch
+        most_rows = (MAX_N + dropped) // pitch
         for height in even_extents(high, min(tallest, most_rows)):
             per_image = across * ceil_div(high, height)
             for images in even_extents(batch, most_rows // height):
-                positions = (pitch * images * height - halo_wide + 7) // 8 * 8
+                positions = (pitch * images * height - dropped + 7) // 8 * 8
                 entry = per_image * -(-batch // images), pitch * images * (height + halo_high), (width, images, height)
                 if positions not in best or entry < best[positions]:
                     best[positions] = entry
@@ -117,7 +125,8 @@ def _ladders_with_taps_on_n(gemm: Gemm) -> Iterator[Way]:
     fetch = Fetch.TAPS_ON_N | (Fetch.HALO_HIGH if halo_high else Fetch.BOX)
     for pitch in (16, 32, 64) if batch * high > 1 else ():
         if pitch >= 3 * halo_wide:
-            yield fetch, _ladder(batch, high, wide, (min(wide, pitch - halo_wide),), halo_wide, halo_high), deep
+            widths = (min(wide, pitch - halo_wide),)
+            yield fetch, _ladder(batch, high, wide, widths, halo_wide, halo_high, ends_with_halo=True), deep
     if not halo_high or high == 1:
         yield Fetch.TAPS_ON_N, _line(wide, batch * high, halo_wide), deep
 

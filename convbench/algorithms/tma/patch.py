@@ -118,7 +118,7 @@ class Patch(NamedTuple):
         return gemm.slices * gemm.case.taps[0] * self.high.loads * self.wide.loads
 
     def steps(self, gemm: Gemm, split_k: int = 1) -> int:
-        """Of a block, for such a tile."""
+        """Of a block, for such a tile. Ragged loads under split-K give some blocks more than this, and some fewer."""
         block_loads = ceil_div(self.loads(gemm), split_k)
         return ceil_div(block_loads * self.high.steps * self.wide.steps, self.high.loads * self.wide.loads)
 

@@ -45,7 +45,10 @@ class _Filter:
 
 @remembered
 def _in_long_rows(case: Case) -> Case:
-    """A folded case has longer rows, which are more often whole chunks. With a few channels a copy costs little."""
+    """A folded case has longer rows, which are more often whole chunks. With a few channels a copy costs little.
+
+    A scatter is not folded: that drops its padding and dilation, which recompute.cuh needs.
+    """
     return folded(case) if case.group_in > FEW_CHANNELS and case.problem.groups == 1 and not case.scatter else case
 
 
