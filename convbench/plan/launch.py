@@ -14,6 +14,7 @@ DTYPE_CODES = {"f16": 0, "bf16": 1, "f32": 2, "tf32": 3}  # as in element.cuh
 MAP_ELEMENT_BYTES = {"u16": 2, "f32": 4, "tf32": 4, "u64": 8}
 MAX_BOX = 256
 MAX_TRAVERSAL_STRIDE = 8
+MAX_CLUSTER = 8  # the largest that every Hopper GPU runs
 CORNER_BITS = {1: 16, 2: 8, 3: 5}  # of an im2col map's corners and tap offsets, by rank
 SWIZZLE_REPEAT_BYTES = 1024  # every swizzle pattern starts afresh on this boundary
 

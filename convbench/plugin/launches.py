@@ -12,13 +12,12 @@ from typing import Any
 
 from convbench.plan.case import Case, require
 from convbench.plan.kernel import HOPPER
-from convbench.plan.launch import DTYPE_CODES, WORKSPACE, Argument, Binary, Launch, Plan, TensorMap
+from convbench.plan.launch import DTYPE_CODES, MAX_CLUSTER, WORKSPACE, Argument, Binary, Launch, Plan, TensorMap
 from convbench.plan.structs import Pointer, Struct
 from convbench.problem import Axes
 
 # CUDA's limits, as (x, y, z).
 MAX_GRID, MAX_BLOCK, MAX_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
-MAX_CLUSTER = 8  # the portable size
 
 
 def source_path(source: str | PathLike[str]) -> str:

@@ -10,7 +10,6 @@ from convbench.plan.launch import Binary
 from convbench.plan.structs import Struct, StructType
 
 MAX_X_SLOTS, MAX_W_SLOTS = 16, 44
-MAX_CLUSTER = 8  # the largest that every Hopper GPU runs
 BARRIER_BYTES = 1024
 MIN_TF32X3_DEPTH = 64
 MAP_ELEMENTS = {"f16": "u16", "bf16": "u16", "f32": "f32", "tf32": "tf32"}

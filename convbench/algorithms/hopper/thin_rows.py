@@ -31,6 +31,11 @@ def lead(case: Case) -> int:
     return -case.padding[2] * case.group_in % case.per_chunk
 
 
+def reads_words(case: Case) -> bool:
+    """Whether the runs of neighbouring outputs lie whole words apart."""
+    return case.stride[2] * case.group_in * case.element_bytes % 4 == 0
+
+
 class RawPatch:
     """Of a tile of `width` x `height` pixels. `reach` elements are read from where its last pixel's run starts."""
 

@@ -2,6 +2,7 @@
 
 from convbench.algorithms.common.estimates import CYCLES_PER_US, coefficients_for, epilogue_cycles, overlapped
 from convbench.algorithms.hopper.estimates import packed_us, planes_cost, repack_us, store_cycles
+from convbench.algorithms.hopper.thin_rows import reads_words
 from convbench.algorithms.tma import tma_thin
 from convbench.algorithms.tma.gemm import Gemm
 from convbench.algorithms.tma.patch import Patch
@@ -141,9 +142,8 @@ def tma_us(original: Case, c: Config, fit: Coefficients) -> float:
 
 def tma_thin_us(case: Case, c: tma_thin.Config, fit: Coefficients) -> float:
     stream, k = tma_thin.Shape(case, c).stream, fit.tma_thin
-    reads_words = stream.case.stride[2] * stream.case.group_in * case.element_bytes % 4 == 0
     tensor_cycles = stream.k_steps * (3 if case.problem.dtype == "f32" else 1) * c.channels / 2
-    gathers = stream.k_steps * (1 if reads_words else k.half_word_cost)
+    gathers = stream.k_steps * (1 if reads_words(stream.case) else k.half_word_cost)
     if case.problem.dtype == "f32":
         gathers *= k.splitting_cost
     busy = max(tensor_cycles, tensor_cycles / 2 + k.busy_cycles_per_k_step * gathers)

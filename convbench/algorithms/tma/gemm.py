@@ -4,11 +4,11 @@ from functools import lru_cache
 from math import prod
 
 from convbench.algorithms.common.folding import folded
-from convbench.algorithms.hopper.pipeline import MAX_CLUSTER, panel_channels, require_hopper_limits
+from convbench.algorithms.hopper.pipeline import panel_channels, require_hopper_limits
 from convbench.algorithms.hopper.repack import Rows, TmaInputs
 from convbench.plan.case import Case, require
 from convbench.plan.channels_first import output_planes
-from convbench.plan.launch import CORNER_BITS, MAX_TRAVERSAL_STRIDE
+from convbench.plan.launch import CORNER_BITS, MAX_CLUSTER, MAX_TRAVERSAL_STRIDE
 from convbench.plan.scatter import Scatter
 from convbench.plan.sizes import K_STEP_BYTES, ceil_div, round_up
 

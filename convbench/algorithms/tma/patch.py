@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from convbench.algorithms.hopper.tiles import Tiling
 from convbench.algorithms.tma.gemm import Gemm
-from convbench.plan.case import Case
+from convbench.plan.case import Case, remembered
 from convbench.plan.launch import MAX_BOX
 from convbench.plan.sizes import ceil_div, round_up
 
@@ -67,7 +67,7 @@ def columns_with_taps_on_n(gemm: Gemm) -> int:
     return columns if is_few and case.taps[2] > 1 and case.stride[2] == 1 and not (case.scatter or gemm.tf32x3) else 0
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _kept_taps(case: Case, axis: int, extent: int) -> tuple[float, float]:
     """The mean and the largest share of an axis's taps that its tiles keep: see `skip_padding` in walk.cuh."""
     out, taps, stride, dilation = case.out[axis], case.taps[axis], case.stride[axis], case.dilation[axis]

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from convbench.algorithms.hopper.pipeline import MAX_CLUSTER
 from convbench.algorithms.hopper.tiles import even_channel_tile
 from convbench.algorithms.tma.boxes import SKIPPING_SHARE, ways
 from convbench.algorithms.tma.estimates import rough_cycles
@@ -22,6 +21,7 @@ from convbench.algorithms.tma.patch import (
 )
 from convbench.algorithms.tma.shape import Config, Shape, cluster_sms, listed_shapes, shape_of
 from convbench.plan.case import Case
+from convbench.plan.launch import MAX_CLUSTER
 from convbench.plan.sizes import ceil_div, round_up
 
 MAX_TILE_SUMS = 64 * 3 * 224  # what three warpgroups hold in registers

@@ -1,7 +1,7 @@
 """Implicit GEMM fed by tensor maps: see kernels/tma/tma.cu."""
 
 from convbench.algorithms.common.epilogue import epilogue_argument
-from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAP_ELEMENTS, MAX_CLUSTER, hopper_binary, slots_argument
+from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAP_ELEMENTS, hopper_binary, slots_argument
 from convbench.algorithms.hopper.recompute import originals
 from convbench.algorithms.hopper.tiles import MAX_TILES
 from convbench.algorithms.tma.patch import PANEL_PIXELS, Fetch
@@ -14,7 +14,7 @@ from convbench.algorithms.tma.shape import (
     shape_of,
 )
 from convbench.plan.case import Case, require
-from convbench.plan.launch import Launch, Plan, TensorMap
+from convbench.plan.launch import MAX_CLUSTER, Launch, Plan, TensorMap
 from convbench.plan.layout import Planes
 from convbench.plan.sizes import K_STEP_BYTES, ceil_div
 from convbench.plan.structs import Struct, StructType

@@ -11,7 +11,7 @@ from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.algorithms.hopper.pipeline import panel_channels, require_hopper_limits
 from convbench.algorithms.hopper.pixel_steps import Box, StepRing, box_counts, dy_rows, pixel_map, threads_of
 from convbench.algorithms.hopper.repack import TmaInputs
-from convbench.algorithms.hopper.thin_rows import FEW_CHANNELS, RawPatch, lead, raw_rows, require_thin_rows
+from convbench.algorithms.hopper.thin_rows import FEW_CHANNELS, RawPatch, lead, raw_rows, reads_words, require_thin_rows
 from convbench.algorithms.hopper.tiles import even_channel_tile
 from convbench.plan.case import Case, remembered, require
 from convbench.plan.launch import Launch, Plan
@@ -52,10 +52,6 @@ def thin_form(case: Case) -> Case:
     form = case.derived(swapped, {"x": case.layout["dy"], "dy": case.layout["x"], "dw": case.layout["dw"]})
     form.x, form.y = case.y, case.x
     return form
-
-
-def reads_words(case: Case) -> bool:
-    return case.stride[2] * case.group_in % 2 == 0
 
 
 def _filled_run(case: Case) -> int:

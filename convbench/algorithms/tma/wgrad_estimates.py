@@ -3,6 +3,7 @@
 from convbench.algorithms.common.estimates import CYCLES_PER_US, gradient_us, overlapped
 from convbench.algorithms.hopper.estimates import repack_us
 from convbench.algorithms.hopper.pixel_steps import K_STEP_PIXELS
+from convbench.algorithms.hopper.thin_rows import reads_words
 from convbench.algorithms.tma import tma_thin_wgrad
 from convbench.algorithms.tma.estimates import GPC_SMS
 from convbench.algorithms.tma.shape import cluster_sms
@@ -71,7 +72,7 @@ def tma_thin_wgrad_us(plain: Case, c: tma_thin_wgrad.Config, fit: Coefficients) 
     case, k = tma_thin_wgrad.thin_form(plain), fit.tma_thin_wgrad
     s = tma_thin_wgrad.Shape(case, c)
     per_sm = ceil_div(s.tiles * s.splits, case.device.sms)
-    gather = k.word_gather_cycles if tma_thin_wgrad.reads_words(case) else k.gather_cycles
+    gather = k.word_gather_cycles if reads_words(case) else k.gather_cycles
     own = c.m_repeats * s.box.pixels // K_STEP_PIXELS * max(c.channels / 2, gather + c.channels / 4)
     alone = k.alone_share * own + k.step_cycles
     busy = overlapped(own * c.warpgroups, s.step_bytes / k.load_bytes_per_cycle)
