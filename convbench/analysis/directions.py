@@ -1,11 +1,8 @@
 """Problems by direction, so that a loss in one gradient does not hide in the figures of a whole training step."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from convbench.problem import Problem
-
-Item = TypeVar("Item")
 
 DIRECTIONS = ("forward", "dgrad", "wgrad", "transposed", "dgrad transposed", "wgrad transposed")
 
@@ -17,7 +14,7 @@ def direction_of(problem: Problem) -> str:
     return "transposed" if problem.direction == "forward" else f"{problem.direction} transposed"
 
 
-def by_direction(items: Iterable[Item], problem_of: Callable[[Item], Problem]) -> dict[str, list[Item]]:
+def by_direction[Item](items: Iterable[Item], problem_of: Callable[[Item], Problem]) -> dict[str, list[Item]]:
     """In the order of DIRECTIONS. It is empty unless there are several, since one would only repeat the whole."""
     groups: dict[str, list[Item]] = {direction: [] for direction in DIRECTIONS}
     for item in items:

@@ -9,15 +9,12 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf
-from typing import TypeVar
 
 from convbench.algorithms import Candidate
 from convbench.analysis.summary import Outcome, Setup, summarise, time_of
 from convbench.measurement import BASELINE, Context, Row, Status
 from convbench.plan.case import Refusal
 from convbench.problem import Problem
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class MergedOutcome(Outcome):
         return self.races[self.context].disturbed
 
 
-def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+def grouped[Key: Hashable](rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
     groups: dict[Key, list[Row]] = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)

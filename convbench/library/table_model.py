@@ -8,7 +8,7 @@ A key with a default may be absent from a file, and is written only where it dif
 import json
 import re
 from reprlib import repr as brief
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
@@ -26,8 +26,6 @@ Positive = Annotated[int, Meta(ge=1, le=MAX_EXTENT)]
 WholeAxes = Annotated[tuple[Whole, ...], Meta(min_length=1, max_length=3)]
 PositiveAxes = Annotated[tuple[Positive, ...], Meta(min_length=1, max_length=3)]
 Time = Annotated[float, Meta(ge=LEAST_US, le=MOST_US, description="Microseconds a launch, with a cold cache.")]
-
-Model = TypeVar("Model")
 
 
 class Record(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -77,7 +75,7 @@ class EntryRecord(Record):
     failed: Annotated[tuple[str, ...], Meta(description="Algorithms left out because their candidates failed.")] = ()
 
 
-class TableRecord(Record, Generic[Model]):
+class TableRecord[Model](Record):
     """Validated candidates for each device and problem, best first."""
 
     format: Annotated[int, Meta(ge=1, le=FORMAT)]
@@ -101,7 +99,7 @@ def schema_text() -> str:
     return json.dumps(schema, indent=2) + "\n"
 
 
-def checked(name: str, value: Any, model: type[Model]) -> Model:
+def checked[Model](name: str, value: Any, model: type[Model]) -> Model:
     """Parsed JSON as an instance of the model. `name` is what an error calls the whole value."""
     try:
         return msgspec.convert(value, model)

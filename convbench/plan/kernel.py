@@ -7,14 +7,13 @@ from inspect import signature
 from math import inf
 from pathlib import PurePosixPath
 from types import SimpleNamespace
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 from convbench.plan.case import Case, Refusal, require
 from convbench.plan.channels_first import OnPlanes, kernels_form, without_planes
 from convbench.plan.launch import Plan
 from convbench.problem import ELEMENT_BYTES, VARIANT_DEFAULTS, Problem
 
-Config = TypeVar("Config")
 # An estimate's fitted constants, as `fit.section.name`: see algorithms/coefficients/.
 Coefficients = SimpleNamespace
 
@@ -39,7 +38,7 @@ class Description(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Kernel(Generic[Config]):
+class Kernel[Config]:
     # Where `supports` says nothing: each dtype and layout, and no other variant of the plain forward convolution.
     # A problem's `operation` stands for its direction, and for whether it is transposed.
     supported_by_default: ClassVar[Mapping[str, Collection[Any]]] = {

@@ -1,16 +1,14 @@
 """Remembering what follows from a call's PyTorch tensors, without reading their shapes and strides again."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from convbench.library.arrays.torch_private import recogniser
 
 KEYS_KEPT, ENTRIES_A_KEY = 4096, 8
 
-Value = TypeVar("Value")
 
-
-class Memo(Generic[Value]):
+class Memo[Value]:
     """Values by all that `recogniser` compares of some tensors. It keeps no tensor alive.
 
     A key narrows the search, and must tell how many tensors there are. Threads may share a memo: a race only loses an
