@@ -330,9 +330,8 @@ class Problem:
         *windows, channels = self._sides[1]
         if self.direction == "wgrad":
             return prod(windows)
-        if (
-            self.operation == "scatter"
-        ):  # of an axis's taps, one in every stride / gcd(stride, dilation) lands on a given element
+        if self.operation == "scatter":
+            # Of an axis's taps, one in every stride / gcd(stride, dilation) lands on a given element.
             axes = zip(self.kernel, self.stride, self.dilation, strict=True)
             landing = (ceil(taps / (step // gcd(step, gap))) for taps, step, gap in axes)
             return channels // self.groups * prod(landing)

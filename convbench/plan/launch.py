@@ -15,7 +15,8 @@ MAP_ELEMENT_BYTES = {"u16": 2, "f32": 4, "tf32": 4, "u64": 8}
 MAX_BOX = 256
 MAX_TRAVERSAL_STRIDE = 8
 MAX_CLUSTER = 8  # the largest that every Hopper GPU runs
-CORNER_BITS = {1: 16, 2: 8, 3: 5}  # of an im2col map's corners and tap offsets, by rank
+# By rank. An im2col map's corners lie from -limit to limit - 1, and its tap offsets under 2 x limit.
+CORNER_LIMITS = {1: 2**15, 2: 2**7, 3: 2**4}
 SWIZZLE_REPEAT_BYTES = 1024  # every swizzle pattern starts afresh on this boundary
 
 WORKSPACE = "workspace"  # the role of a plan's own scratch memory
@@ -44,7 +45,7 @@ class Binary(NamedTuple):
 
 
 def swizzle_of(row_bytes: int) -> int:
-    """The span that rows of this length are swizzled by, as tensor_map.cuh has it; 0 for none."""
+    """The span that rows of this length are swizzled by, as swizzle.cuh has it; 0 for none."""
     return row_bytes if row_bytes in (32, 64, 128) else 0
 
 
@@ -72,7 +73,7 @@ class TensorMap:
         require(max(self.box) <= MAX_BOX, f"a TMA box takes at most {MAX_BOX} elements an axis")
         require(max(self.steps, default=1) <= MAX_TRAVERSAL_STRIDE, "TMA takes strides up to 8")
         if self.corners:
-            limit = 1 << CORNER_BITS[len(self.extents) - 2] - 1
+            limit = CORNER_LIMITS[len(self.extents) - 2]
             require(
                 all(-limit <= corner < limit for side in self.corners for corner in side),
                 f"TMA's im2col corners lie from {-limit} to {limit - 1} at this rank",

@@ -134,4 +134,4 @@ def _packed(value: Any, c_type: Any) -> Any:
 def divisor_fields(value: int) -> tuple[int, int, int]:
     """(value, multiplier, shift): n // value == (n * multiplier // 2^32 + n) >> shift for every n under 2^31."""
     shift = (value - 1).bit_length()
-    return value, ((1 << shift) - value << 32) // value + 1, shift
+    return value, (((1 << shift) - value) << 32) // value + 1, shift

@@ -21,13 +21,14 @@ CONSUMER_REGISTERS, PRODUCER_REGISTERS = 240, 24  # of the 3 x 168 that a block 
 
 class Config(NamedTuple):
     channels: int
-    rows: int
-    width: int
+    rows: int  # of a unit: the output pixels, 4 wide, that one row of an mma stands for
+    width: int  # of a tile, as are the next two
     images: int
     height: int
 
 
 def quads(case: Case) -> int:
+    """The runs of 4 input pixels that a row of 4 outputs reaches."""
     return ceil_div(3 + case.taps[2], 4)
 
 
@@ -38,7 +39,8 @@ def _patch(case: Case, c: Config) -> tuple[int, int, int, int]:
 @remembered
 def stream_of(case: Case, c: Config) -> PatchStream:
     tiling = Tiling(case.problem.batch, case.out, c.width, c.images, c.height, c.width)
-    return PatchStream(case, tiling, c.channels, tiling.positions, 2 * c.channels * prod(_patch(case, c)), 0, 1)
+    patch_bytes = 2 * c.channels * prod(_patch(case, c))
+    return PatchStream(case, tiling, c.channels, tiling.positions, patch_bytes, weight_bytes=0, blocks=1)
 
 
 def configs(case: Case) -> Iterator[Config]:
@@ -54,8 +56,8 @@ def configs(case: Case) -> Iterator[Config]:
         held = 4 * case.taps[1] * quads(case) + 16 * rows  # the bands and the sums
         if held > CONSUMER_REGISTERS or case.skips(cramped=held + 88 > CONSUMER_REGISTERS):
             continue
-        units = 16 * 4 * WARPGROUPS * 8 // channels
-        for eights in even_extents(ceil_div(case.out[2], 8), units // 2):
+        units = 16 * 4 * WARPGROUPS * 8 // channels  # of a tile: a warp has 16, of 8 channels
+        for eights in even_extents(ceil_div(case.out[2], 8), units // 2):  # of pixels across, two units each
             for units_down in even_extents(ceil_div(case.out[1], rows), units // (2 * eights))[-2:]:
                 images = even_extents(p.batch, units // (2 * eights * units_down))[-1]
                 config = Config(channels, rows, 8 * eights, images, rows * units_down)

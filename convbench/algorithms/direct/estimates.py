@@ -47,9 +47,8 @@ def direct_us(case: Case, c: direct.Config, fit: Coefficients) -> float:
     pixel_lines = min(ceil_div(run_bytes * case.group_in, 128 * case.group_out), max(x_pitch / 128, c.lanes / 32))
     lines = steps * (warp_pixels * pixel_lines + c.channels * c.lanes)
     # Where the lines that the warps walk along do not stay in L1, each step asks the L2 again.
-    missed = min(1, (resident * direct.THREADS / 32 * warp_pixels * pixel_lines * 128 / k.l1_bytes) ** 2) * (
-        steps > taps
-    )
+    walked_bytes = resident * direct.THREADS / 32 * warp_pixels * pixel_lines * 128
+    missed = min(1, (walked_bytes / k.l1_bytes) ** 2) if steps > taps else 0
     stores = warp_pixels * ceil_div(c.channels, case.y_vector(case.group_out))
     l2_cycles = k.load_cycles_per_sector * missed * steps * warp_pixels * pixel_lines
     l2_cycles += k.store_cycles_per_sector * stores * min(ceil_div(run_bytes, 32), y_pitch / 32)
@@ -68,9 +67,8 @@ def _cover_us(
     accesses = loads * (k.load_instructions + converted) + stores * (k.store_instructions + c.vector)
     instructions = products + accesses + k.weight_instructions * staged
     if case.scatter:  # each weight is looked up, and each product asks whether the phase has its tap
-        instructions += k.scattered_weight_instructions * staged + k.phase_instructions * rows_loaded * (
-            case.phases > 1
-        )
+        phase_instructions = k.phase_instructions * rows_loaded if case.phases > 1 else 0
+        instructions += k.scattered_weight_instructions * staged + phase_instructions
         trips_to_memory += k.trips_per_scattered_weight * staged
         memory_cost *= 1 + k.memory_cost_of_wide_vectors * c.vector / s.resident
     instructions += k.epilogue_instructions_per_cycle * stores * c.vector * epilogue_cycles(case, fit)
@@ -158,9 +156,8 @@ def direct_wgrad_us(case: Case, c: direct_wgrad.Config, fit: Coefficients) -> fl
     pixel += k.scattered_cycles * min(32, c.lanes) / min(32, case.group_in)
     busy = steps * direct_wgrad.UNROLLED_PIXELS * pixel + k.end_cycles * c.channels
     blocks, resident = direct_wgrad.tiles(case, c) * c.splits, direct_wgrad.BLOCKS_PER_SM
-    return grid_us(case, blocks, resident, busy, steps * k.step_cycles, k.memory_share, fit) + gradient_us(
-        case, c.splits, fit
-    )
+    own_us = grid_us(case, blocks, resident, busy, steps * k.step_cycles, k.memory_share, fit)
+    return own_us + gradient_us(case, c.splits, fit)
 
 
 def depthwise_wgrad_us(case: Case, c: depthwise_wgrad.Config, fit: Coefficients) -> float:

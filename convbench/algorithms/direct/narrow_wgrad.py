@@ -7,17 +7,8 @@ from typing import NamedTuple
 
 from convbench.algorithms.common.gradient import Gradient, split_counts
 from convbench.algorithms.common.occupancy import resident_blocks
-from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, require_hopper_limits
-from convbench.algorithms.hopper.pixel_steps import (
-    K_STEP_PIXELS,
-    Box,
-    StepRing,
-    box_counts,
-    dy_rows,
-    pixel_map,
-    threads_of,
-    x_rows,
-)
+from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, require_hopper_limits, threads_of
+from convbench.algorithms.hopper.pixel_steps import K_STEP_PIXELS, Box, StepRing, box_counts, dy_rows, pixel_map, x_rows
 from convbench.plan.case import Case, remembered, require
 from convbench.plan.launch import MAX_BOX, Launch, Plan
 from convbench.plan.sizes import ceil_div, evened, round_up

@@ -11,6 +11,8 @@ from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
 from convbench.plan.sizes import ceil_div
 
+GPC_SMS = 16  # requests for one line from within a GPC are served together
+
 
 def repack_us(case: Case, inputs: TmaInputs, fit: Coefficients) -> float:
     if not inputs.workspace_bytes:

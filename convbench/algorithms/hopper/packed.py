@@ -6,6 +6,7 @@ from convbench.algorithms.common.epilogue import CLAMPS
 from convbench.algorithms.common.occupancy import resident_blocks
 from convbench.algorithms.hopper.output import residual_registers
 from convbench.algorithms.hopper.patches import PatchStream
+from convbench.algorithms.hopper.pipeline import LEAST_SPARE_REGISTERS, threads_of
 from convbench.algorithms.hopper.tiles import Tiling
 from convbench.plan.case import Case
 from convbench.plan.launch import Launch, TensorMap
@@ -41,7 +42,7 @@ class PackedStream(PatchStream):
         self.block, self.k_steps = block, k_steps
         self.weight_bytes = k_steps * channels * K_STEP_BYTES * (2 if case.problem.dtype == "f32" else 1)
         super().__init__(case, tiling, channels, block.positions, patch_bytes, self.weight_bytes, block.blocks)
-        self.threads = 128 * block.warpgroups + 64
+        self.threads = threads_of(block.warpgroups)
 
         def holds(registers: int) -> bool:
             return registers <= 248 and resident_blocks(case.device, self.threads, max(64, registers)) >= block.blocks
@@ -50,7 +51,7 @@ class PackedStream(PatchStream):
         guessed = sums + held_registers + (28 if self.staging.by_tma else 44) + residual_registers(case)
         if "residual" in case.planes and case.problem.activation not in ("none", *CLAMPS):
             guessed += 56  # that epilogue is the longest, and ptxas spreads it out
-        self.fits &= holds(sums + 28) and not case.skips(cramped=not holds(guessed))
+        self.fits &= holds(sums + LEAST_SPARE_REGISTERS) and not case.skips(cramped=not holds(guessed))
 
     def launch(self, source: str, x_map: TensorMap, instruction_n: int, *own: Struct, **parameters: int) -> Launch:
         binary = self.binary(

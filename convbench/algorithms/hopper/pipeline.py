@@ -11,13 +11,21 @@ from convbench.plan.structs import Struct, StructType
 
 MAX_X_SLOTS, MAX_W_SLOTS = 16, 44
 BARRIER_BYTES = 1024
+MAX_N = 256  # of one wgmma
+LEAST_SPARE_REGISTERS = 28  # that ptxas wants beside the sums
 MIN_TF32X3_DEPTH = 64
 MAP_ELEMENTS = {"f16": "u16", "bf16": "u16", "f32": "f32", "tf32": "tf32"}
 
 Slots = StructType("hopper/pipeline.cuh", "Slots")
 
 
+def threads_of(warpgroups: int) -> int:
+    """Of a block with so many consuming warpgroups, and two warps for the producers."""
+    return 128 * warpgroups + 64
+
+
 def slots_argument(count: int, offset: int, slot_bytes: int, opening: int = -1) -> Struct:
+    """`opening` slots are asked for before the first has arrived; -1 for all."""
     return Slots(count=count, offset=offset, bytes=slot_bytes, opening=opening if opening < count else -1)
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from convbench.algorithms.common.occupancy import shared_budget_bytes
-from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAX_X_SLOTS, pipeline_binary, slots_argument
+from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAX_X_SLOTS, pipeline_binary, slots_argument, threads_of
 from convbench.algorithms.hopper.repack import Rows
 from convbench.plan.case import Case
 from convbench.plan.launch import SWIZZLE_REPEAT_BYTES, Binary, TensorMap, swizzle_of
@@ -107,7 +107,3 @@ class StepRing:
             OVERLAID=True,
             **parameters,
         )
-
-
-def threads_of(warpgroups: int) -> int:
-    return 128 * warpgroups + 64

@@ -36,6 +36,13 @@ def reads_words(case: Case) -> bool:
     return case.stride[2] * case.group_in * case.element_bytes % 4 == 0
 
 
+def tile_widths(case: Case, pixels: int, narrowest: int) -> list[int]:
+    """For tiles of so many pixels. Those that reach least past the output come first, and of them the nearest to 32."""
+    _, high, wide = case.out
+    widths = [width for width in (256, 128, 64, 32, 16, 8) if narrowest <= width <= pixels]
+    return sorted(widths, key=lambda width: (round_up(wide, width) * round_up(high, pixels // width), abs(width - 32)))
+
+
 class RawPatch:
     """Of a tile of `width` x `height` pixels. `reach` elements are read from where its last pixel's run starts."""
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from convbench.algorithms.hopper.output import output_steps
+from convbench.algorithms.hopper.pipeline import MAX_N
 from convbench.algorithms.hopper.tiles import even_extents
 from convbench.algorithms.tma.gemm import Gemm
 from convbench.algorithms.tma.patch import (
@@ -19,7 +20,6 @@ from convbench.plan.case import Case
 from convbench.plan.launch import MAX_BOX
 from convbench.plan.sizes import ceil_div, evened, round_up
 
-MAX_N = 256
 SKIPPING_SHARE = 0.9  # of its steps, that a tile must come under for skipping taps to be worth a try
 
 Box = tuple[int, int, int]  # width, images, height
@@ -30,7 +30,7 @@ class Ladder(NamedTuple):
 
     boxes: list[Box]
     positions: list[int]
-    minus_counts: list[int]
+    minus_counts: list[int]  # the tiles that cover the output, negated so that they ascend for `bisect`
 
 
 Way = tuple[int, Ladder, int]  # a fetch, its boxes, and the number of planes that they repeat over
@@ -48,7 +48,7 @@ def _ladder(
     ends_with_halo: bool = False,
 ) -> Ladder:
     """`halo_wide` counts positions that are computed between rows; `halo_high`, rows that are only loaded."""
-    best: dict[int, tuple[int, int, Box]] = {}
+    best: dict[int, tuple[int, int, Box]] = {}  # by positions: the fewest tiles, and then the fewest pixels to load
     dropped = 0 if ends_with_halo else halo_wide  # after the last row
     for width in widths:
         pitch, across = width + halo_wide, ceil_div(wide, width)

@@ -1,17 +1,16 @@
 """How long the kernels of the `tma` family take. `tma` also has a rougher count, which orders its tiles."""
 
 from convbench.algorithms.common.estimates import CYCLES_PER_US, coefficients_for, epilogue_cycles, overlapped
-from convbench.algorithms.hopper.estimates import packed_us, planes_cost, repack_us, store_cycles
+from convbench.algorithms.common.occupancy import cluster_sms
+from convbench.algorithms.hopper.estimates import GPC_SMS, packed_us, planes_cost, repack_us, store_cycles
 from convbench.algorithms.hopper.thin_rows import reads_words
 from convbench.algorithms.tma import tma_thin
 from convbench.algorithms.tma.gemm import Gemm
 from convbench.algorithms.tma.patch import Patch
-from convbench.algorithms.tma.shape import Config, Shape, cluster_sms, shape_of
+from convbench.algorithms.tma.shape import Config, Shape, shape_of
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
 from convbench.plan.sizes import ceil_div, round_up
-
-GPC_SMS = 16  # requests for one line from within a GPC are served together
 
 
 def _wgmma_cycles(gemm: Gemm, n: int, k: Coefficients) -> float:
@@ -60,9 +59,8 @@ def _main_loop_cycles(s: Shape, per_sm: int, together: int, k: Coefficients) -> 
     """Of one tile, on an SM that computes `per_sm` of them in `together` blocks at a time."""
     gemm, c, case = s.gemm, s.config, s.gemm.case
     # A step: what its products take, and what it takes a warpgroup that has the SM to itself.
-    own = gemm.k_steps * s.m_repeats * _wgmma_cycles(gemm, s.n, k) + k.rolled_cycles * (
-        s.shifted > 1 and not s.unrolls_taps
-    )
+    loops_over_taps = s.shifted > 1 and not s.unrolls_taps
+    own = gemm.k_steps * s.m_repeats * _wgmma_cycles(gemm, s.n, k) + k.rolled_cycles * loops_over_taps
     least = k.step_cycles + k.ragged_step_cycles * s.patch.ragged
     alone = own + k.tf32x3_step_cycles if gemm.tf32x3 else max(own, least)
     products = s.steps * max(own * c.warpgroups, alone / together)

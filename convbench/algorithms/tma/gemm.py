@@ -8,7 +8,7 @@ from convbench.algorithms.hopper.pipeline import panel_channels, require_hopper_
 from convbench.algorithms.hopper.repack import Rows, TmaInputs
 from convbench.plan.case import Case, require
 from convbench.plan.channels_first import output_planes
-from convbench.plan.launch import CORNER_BITS, MAX_CLUSTER, MAX_TRAVERSAL_STRIDE
+from convbench.plan.launch import CORNER_LIMITS, MAX_CLUSTER, MAX_TRAVERSAL_STRIDE
 from convbench.plan.scatter import Scatter
 from convbench.plan.sizes import K_STEP_BYTES, ceil_div, round_up
 
@@ -71,9 +71,10 @@ class Gemm:
         self.x_planes = case.planes.get("x")
         self.x_row_bytes = K_STEP_BYTES * self.k_steps if self.x_planes else self.row_bytes  # of a pixel's slice
 
+        # The corners of an im2col map, and whether one can fetch this case as runs of pixels.
         self.lower = tuple(-padding for padding in p.padding)
         self.upper = tuple(end - reach + 1 for end, reach in zip(p.padding_end, p.reach, strict=True))
-        limit = 1 << CORNER_BITS[p.rank] - 1
+        limit = CORNER_LIMITS[p.rank]
         self.runs_fit = all(-limit <= c < limit for c in self.lower + self.upper) and max(p.reach) < 2 * limit
         self.runs_fit &= self.phases == 1 and not self.x_planes  # a phase's pixels are no run in the output
 

@@ -4,20 +4,17 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from convbench.algorithms.common.long_sum import segment_on_fp32_cores, segment_on_tensor_cores
-from convbench.algorithms.common.occupancy import REGISTERS_PER_QUARTER, shared_budget_bytes
+from convbench.algorithms.common.occupancy import REGISTERS_PER_QUARTER, cluster_sms, shared_budget_bytes
 from convbench.algorithms.hopper.output import StagingBuffer, residual_registers, tma_can_store
-from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAX_W_SLOTS, MAX_X_SLOTS
+from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, LEAST_SPARE_REGISTERS, MAX_W_SLOTS, MAX_X_SLOTS
 from convbench.algorithms.tma.gemm import Gemm, gemm_of
 from convbench.algorithms.tma.patch import Fetch, Patch, columns_with_taps_on_n, patch_of
-from convbench.device import H100
 from convbench.plan.case import Case, Refusal
 from convbench.plan.launch import SWIZZLE_REPEAT_BYTES
 from convbench.plan.sizes import ceil_div, round_up
 
 PRODUCER_REGISTERS = 40
-LEAST_SPARE_REGISTERS = 28  # that ptxas wants beside the sums
 MAX_UNROLLED_TAPS = 16
-H100_GPC_SMS = 18, 18, 16, 16, 16, 16, 16, 8  # as far as clusters of 3 and up can use them
 
 
 class Config(NamedTuple):
@@ -39,12 +36,6 @@ class Config(NamedTuple):
     def cluster(self) -> int:
         """Its blocks. At most one of the three is over 1."""
         return self.split_k * self.multicast * self.w_multicast
-
-
-@cache
-def cluster_sms(sms: int, size: int) -> int:
-    """The SMs that clusters of this size reach. A larger one must lie within a GPC."""
-    return sms if size <= 2 else max(1, sms * sum(gpc // size * size for gpc in H100_GPC_SMS) // H100.sms)
 
 
 @cache
@@ -128,7 +119,7 @@ class Shape:
         box_positions = patch.tiling.pitch * c.images * c.height
         self.staging = StagingBuffer.of(gemm.case, patch.tiling, c.channels, max(self.positions, box_positions), by_tma)
         self.output_bytes = self.staging.bytes
-        if c.split_k > 1:  # the inbox takes its place
+        if c.split_k > 1:  # the inbox of split_k.cuh takes its place
             self.staging = self.staging._replace(boxes=0)
             self.output_bytes = round_up(self.sums // 4, c.split_k) * 16 * 128 * c.warpgroups
         if self.taps_on_n > 1:  # and so do the taps' terms

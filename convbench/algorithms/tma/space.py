@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from convbench.algorithms.common.occupancy import cluster_sms
 from convbench.algorithms.hopper.tiles import even_channel_tile
 from convbench.algorithms.tma.boxes import SKIPPING_SHARE, ways
 from convbench.algorithms.tma.estimates import rough_cycles
@@ -19,7 +20,7 @@ from convbench.algorithms.tma.patch import (
     columns_with_taps_on_n,
     patch_of,
 )
-from convbench.algorithms.tma.shape import Config, Shape, cluster_sms, listed_shapes, shape_of
+from convbench.algorithms.tma.shape import Config, Shape, listed_shapes, shape_of
 from convbench.plan.case import Case
 from convbench.plan.launch import MAX_CLUSTER
 from convbench.plan.sizes import ceil_div, round_up

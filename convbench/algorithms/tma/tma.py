@@ -20,7 +20,7 @@ from convbench.plan.sizes import K_STEP_BYTES, ceil_div
 from convbench.plan.structs import Struct, StructType
 
 SOURCE = "tma/tma.cu"
-OPENING_BYTES = 64 << 10
+OPENING_BYTES = 64 << 10  # that a block asks for before its first load has arrived: see `Slots` in pipeline.cuh
 
 Walk = StructType("tma/walk.cuh", "Walk")
 Nothing = StructType(SOURCE, "Nothing")

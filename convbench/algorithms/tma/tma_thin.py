@@ -10,7 +10,7 @@ from convbench.algorithms.common.folding import folded
 from convbench.algorithms.hopper.packed import BlockShape, PackedStream
 from convbench.algorithms.hopper.pipeline import require_hopper_limits
 from convbench.algorithms.hopper.repack import TmaInputs
-from convbench.algorithms.hopper.thin_rows import FEW_CHANNELS, RawPatch, lead, raw_rows, require_thin_rows
+from convbench.algorithms.hopper.thin_rows import FEW_CHANNELS, RawPatch, lead, raw_rows, require_thin_rows, tile_widths
 from convbench.algorithms.hopper.tiles import Tiling, even_channel_tile
 from convbench.plan.case import Case, remembered, require
 from convbench.plan.channels_first import output_planes
@@ -93,9 +93,7 @@ def inputs_of(form: Case) -> TmaInputs:
 
 def _preferred_widths(case: Case, positions: int) -> list[list[int]]:
     """Lists of a tile's widths, best first. The first that fits of each list is offered."""
-    _, high, wide = case.out
-    widths = [width for width in (256, 128, 64, 32, 16, 8) if width <= positions]
-    widths.sort(key=lambda width: (round_up(wide, width) * round_up(high, positions // width), abs(width - 32)))
+    wide, widths = case.out[2], tile_widths(case, positions, narrowest=8)
     # Longer runs in the planes of y may be worth some pixels that are dropped.
     wider = [width for width in (32, 64, 128) if widths[0] < width <= positions and round_up(wide, width) < 1.2 * wide]
     return [widths, *([width] for width in wider if "y" in case.planes)]

@@ -8,10 +8,18 @@ from typing import NamedTuple
 
 from convbench.algorithms.common.gradient import Gradient, split_counts
 from convbench.algorithms.common.occupancy import resident_blocks
-from convbench.algorithms.hopper.pipeline import panel_channels, require_hopper_limits
-from convbench.algorithms.hopper.pixel_steps import Box, StepRing, box_counts, dy_rows, pixel_map, threads_of
+from convbench.algorithms.hopper.pipeline import panel_channels, require_hopper_limits, threads_of
+from convbench.algorithms.hopper.pixel_steps import K_STEP_PIXELS, Box, StepRing, box_counts, dy_rows, pixel_map
 from convbench.algorithms.hopper.repack import TmaInputs
-from convbench.algorithms.hopper.thin_rows import FEW_CHANNELS, RawPatch, lead, raw_rows, reads_words, require_thin_rows
+from convbench.algorithms.hopper.thin_rows import (
+    FEW_CHANNELS,
+    RawPatch,
+    lead,
+    raw_rows,
+    reads_words,
+    require_thin_rows,
+    tile_widths,
+)
 from convbench.algorithms.hopper.tiles import even_channel_tile
 from convbench.plan.case import Case, remembered, require
 from convbench.plan.launch import Launch, Plan
@@ -55,6 +63,7 @@ def thin_form(case: Case) -> Case:
 
 
 def _filled_run(case: Case) -> int:
+    """The weights of a filter row, filled up to whole words where the threads read x in words."""
     run = case.taps[2] * case.group_in
     return round_up(lead(case) % 2 + run, 2) if reads_words(case) else run
 
@@ -95,14 +104,12 @@ def configs(plain: Case) -> Iterator[Config]:
     require_thin_rows(case)
     require(case.group_in <= FEW_CHANNELS, f"it is for up to {FEW_CHANNELS} input channels")
     inputs_of(case)  # which refuses a copy that is too large
-    _, high, wide = case.out
     products = ceil_div(_filled_depth(case), 64)
     channel_tiles = sorted({even_channel_tile(case.problem.out_channels, most) for most in (64, 128, 256)})
     for channels, (warpgroups, m_repeats), pixels in product(channel_tiles, ARRANGEMENTS, (64, 128, 256)):
         if round_up(products, warpgroups * m_repeats) > 1.34 * products:
             continue
-        widths = [width for width in (256, 128, 64, 32, 16) if width <= pixels]
-        widths.sort(key=lambda width: (round_up(wide, width) * round_up(high, pixels // width), abs(width - 32)))
+        widths = tile_widths(case, pixels, narrowest=K_STEP_PIXELS)
         for blocks in (1, 2, 3):
             configs = (Config(channels, width, pixels // width, warpgroups, m_repeats, blocks) for width in widths)
             if config := next((config for config in configs if Shape(case, config).fits), None):

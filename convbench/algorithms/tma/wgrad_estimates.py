@@ -1,12 +1,11 @@
 """How long the weight gradients of the `tma` family take."""
 
 from convbench.algorithms.common.estimates import CYCLES_PER_US, gradient_us, overlapped
-from convbench.algorithms.hopper.estimates import repack_us
+from convbench.algorithms.common.occupancy import cluster_sms
+from convbench.algorithms.hopper.estimates import GPC_SMS, repack_us
 from convbench.algorithms.hopper.pixel_steps import K_STEP_PIXELS
 from convbench.algorithms.hopper.thin_rows import reads_words
 from convbench.algorithms.tma import tma_thin_wgrad
-from convbench.algorithms.tma.estimates import GPC_SMS
-from convbench.algorithms.tma.shape import cluster_sms
 from convbench.algorithms.tma.wgrad_shape import PRODUCT_ROWS, Config, Shape, product_of
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
@@ -46,9 +45,8 @@ def shape_us(s: Shape, fit: Coefficients) -> float:
     stored = sums / c.split_k / s.product.bundle_groups * (4 if c.splits > 1 else 2)
     ends = k.first_cycles_per_byte * step_bytes + k.store_cycles_per_byte * stored + k.sum_cycles * s.n / c.split_k
     ends += (k.cluster_cycles + k.reduce_cycles_per_sum * sums * (c.split_k - 1) / c.split_k) * (c.split_k > 1)
-    ends += (
-        k.diagonal_cycles * s.n * s.warpgroups / c.split_k * (s.product.bundle_groups > 1)
-    )  # it is picked out singly
+    if s.product.bundle_groups > 1:  # the sums within a group are picked out singly
+        ends += k.diagonal_cycles * s.n * s.warpgroups / c.split_k
     # Several blocks that read parts of one line fetch it from memory more than once.
     partial_lines = s.box_tiles > 1 and c.multicast == 1 and (s.product.x.length % 64 or c.panel * s.tile_boxes % 64)
     memory_share = k.memory_share if c.blocks == 1 else k.roomy_memory_share  # the next kernel's loads start early

@@ -8,10 +8,9 @@ from typing import NamedTuple
 from convbench.algorithms.common.folding import folded
 from convbench.algorithms.common.long_sum import MAX_TERMS
 from convbench.algorithms.common.occupancy import resident_blocks
-from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, require_hopper_limits
-from convbench.algorithms.hopper.pixel_steps import Box, StepRing, box_counts, dy_rows, threads_of, x_rows
+from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, LEAST_SPARE_REGISTERS, require_hopper_limits, threads_of
+from convbench.algorithms.hopper.pixel_steps import Box, StepRing, box_counts, dy_rows, x_rows
 from convbench.algorithms.hopper.repack import Rows, TmaInputs
-from convbench.algorithms.tma.shape import LEAST_SPARE_REGISTERS
 from convbench.plan.case import Case, require
 from convbench.plan.launch import MAX_BOX, MAX_TRAVERSAL_STRIDE, SWIZZLE_REPEAT_BYTES
 from convbench.plan.sizes import ceil_div, dense_strides, evened, round_up
@@ -111,7 +110,7 @@ class Shape:
         self.channel_tiles = ceil_div(product.bundle_out, PRODUCT_ROWS * c.down)
         self.tiles = self.box_tiles * self.channel_tiles * product.bundles
 
-        self.sharers = self.channel_tiles if c.shares_x else self.box_tiles
+        self.sharers = self.channel_tiles if c.shares_x else self.box_tiles  # tiles that read the same x, or dy
 
         self.x_box = c.box._replace(height=c.height + (shifted - 1) * case.dilation[1])
         self.box_bytes = 2 * c.panel * self.x_box.pixels

@@ -8,10 +8,10 @@ from math import gcd, prod
 
 from convbench.algorithms.common.estimates import coefficients_for
 from convbench.algorithms.common.gradient import filling_splits, split_counts
-from convbench.algorithms.hopper.pipeline import panel_channels
+from convbench.algorithms.common.occupancy import cluster_sms
+from convbench.algorithms.hopper.pipeline import MAX_N, panel_channels
 from convbench.algorithms.hopper.pixel_steps import K_STEP_PIXELS, Box, box_counts
 from convbench.algorithms.hopper.tiles import even_extents
-from convbench.algorithms.tma.shape import cluster_sms
 from convbench.algorithms.tma.wgrad_estimates import gpc_step_bytes, shape_us
 from convbench.algorithms.tma.wgrad_shape import PRODUCT_ROWS, Config, Product, Shape, product_of
 from convbench.plan.case import Case
@@ -19,7 +19,6 @@ from convbench.plan.launch import MAX_BOX
 from convbench.plan.sizes import ceil_div, evened, round_up
 from convbench.problem import Axes
 
-MAX_N = 256
 MAX_TILE_BOXES = 8  # of x: the loader holds the place of each in registers
 ARRANGEMENTS = (1, 1), (2, 1), (3, 1), (1, 2), (1, 3), (2, 2)  # warpgroups down and across
 MAX_WASTE = 1.5  # of a tile's rows, or of its columns, over those that dw has
