@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from convbench.analysis.controls import Drift, Pair, drifts
 from convbench.analysis.directions import by_direction
-from convbench.analysis.merging import MergedOutcome, grouped, merged_outcomes, setup_and_problem, timed
+from convbench.analysis.grouping import grouped
+from convbench.analysis.merging import MergedOutcome, merged_outcomes, timed
 from convbench.analysis.rule import Rule, Verdict, verdict
 from convbench.analysis.summary import Outcome, Setup, time_of
 from convbench.errors import InputError
@@ -103,7 +104,7 @@ def compare(base: Iterable[Row], new: Iterable[Row], rule: Rule, *, force: bool 
 
     With `force`, two runs of unlike setups are compared, with no correction.
     """
-    before, after = (grouped(rows, lambda row: setup_and_problem(row)[0]) for rows in (base, new))
+    before, after = (grouped(rows, lambda row: Setup.of(row.context)) for rows in (base, new))
     shared = [setup for setup in before if setup in after]
     if not any(timed(before[setup]) for setup in shared or before):
         raise InputError("the base has no time of a convbench kernel to compare with")

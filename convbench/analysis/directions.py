@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from convbench.analysis.grouping import grouped
 from convbench.problem import Problem
 
 DIRECTIONS = ("forward", "dgrad", "wgrad", "transposed", "dgrad transposed", "wgrad transposed")
@@ -16,8 +17,5 @@ def direction_of(problem: Problem) -> str:
 
 def by_direction[Item](items: Iterable[Item], problem_of: Callable[[Item], Problem]) -> dict[str, list[Item]]:
     """In the order of DIRECTIONS. It is empty unless there are several, since one would only repeat the whole."""
-    groups: dict[str, list[Item]] = {direction: [] for direction in DIRECTIONS}
-    for item in items:
-        groups[direction_of(problem_of(item))].append(item)
-    present = {direction: group for direction, group in groups.items() if group}
-    return present if len(present) > 1 else {}
+    groups = grouped(items, lambda item: direction_of(problem_of(item)))
+    return {direction: groups[direction] for direction in DIRECTIONS if direction in groups} if len(groups) > 1 else {}

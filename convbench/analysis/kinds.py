@@ -1,13 +1,12 @@
 """Speed-ups by kind of layer, since one mean hides where the gains and the losses lie."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import geometric_mean
 
-import pandas as pd
-
 from convbench.analysis import text
 from convbench.analysis.directions import DIRECTIONS, direction_of
+from convbench.analysis.grouping import grouped
 from convbench.analysis.summary import Outcome
 from convbench.problem import Problem
 
@@ -25,24 +24,25 @@ def kind_of(problem: Problem) -> str:
 
 def kind_rows(outcomes: Iterable[Outcome]) -> list[list[str]]:
     """The cells under HEADERS, by direction and then from the lowest speed-up. There are none for a single kind."""
-    frame = pd.DataFrame(
-        [
-            (DIRECTIONS.index(direction_of(each.problem)), kind_of(each.problem), each.speedup, each.floor_share)
-            for each in outcomes
-            if each.speedup
-        ],
-        columns=["direction", "kind", "speedup", "floor_share"],
-    )
-    if frame["kind"].nunique() < 2:
-        return []
-    kinds = frame.groupby(["direction", "kind"]).agg(
-        problems=("speedup", "size"),
-        mean=("speedup", geometric_mean),
-        lowest=("speedup", "min"),
-        highest=("speedup", "max"),
-        floor_share=("floor_share", lambda shares: geometric_mean(shares) if shares.notna().all() else 0.0),
-    )
+    kinds = grouped((each for each in outcomes if each.speedup), lambda each: kind_of(each.problem))
+
+    def place(kind: str) -> tuple[int, float, str]:
+        direction = direction_of(kinds[kind][0].problem)  # a kind names its direction, so all its problems share it
+        return DIRECTIONS.index(direction), geometric_mean(_speedups(kinds[kind])), kind
+
+    return [_cells(kind, kinds[kind]) for kind in sorted(kinds, key=place)] if len(kinds) > 1 else []
+
+
+def _speedups(outcomes: Iterable[Outcome]) -> list[float]:
+    return [each.speedup for each in outcomes if each.speedup]
+
+
+def _cells(kind: str, outcomes: Sequence[Outcome]) -> list[str]:
+    speedups = _speedups(outcomes)
+    shares = [each.floor_share for each in outcomes if each.floor_share]
     return [
-        [kind, f"{problems:,}", *map(text.ratio, speedups), text.percent(floor_share or None)]
-        for (_, kind), problems, *speedups, floor_share in kinds.sort_values(["direction", "mean"]).itertuples()
+        kind,
+        f"{len(outcomes):,}",
+        *map(text.ratio, (geometric_mean(speedups), min(speedups), max(speedups))),
+        text.percent(geometric_mean(shares) if len(shares) == len(outcomes) else None),
     ]

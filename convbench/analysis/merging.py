@@ -4,13 +4,13 @@ A race is the rows of one problem that share a context. A sweep may cover only s
 the place of an earlier one algorithm by algorithm. Each time stays with its context, and with cuDNN's time in its race.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf
 
 from convbench.algorithms import Candidate
+from convbench.analysis.grouping import grouped
 from convbench.analysis.summary import Outcome, Setup, summarise, time_of
 from convbench.measurement import BASELINE, Context, Row, Status
 from convbench.plan.case import Refusal
@@ -28,15 +28,8 @@ class MergedOutcome(Outcome):
         return self.races[self.context].disturbed
 
 
-def grouped[Key: Hashable](rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
-    groups: dict[Key, list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return dict(groups)
-
-
 def setup_and_problem(row: Row) -> tuple[Setup, Problem]:
-    return Setup(row.context.device, row.context.cache, row.context.dependent_launch), row.problem
+    return Setup.of(row.context), row.problem
 
 
 def timed(rows: Iterable[Row]) -> list[Row]:
@@ -123,6 +116,12 @@ def _merged_outcome(rows: list[Row]) -> MergedOutcome:
         skipped=tuple(row for race in races.values() for row in race.skipped),
         races=races,
     )
+
+
+def replaced_races(rows: Iterable[Row], outcomes: Iterable[Outcome]) -> set[tuple[Problem, Context]]:
+    """The races that timed an algorithm whose time the merged outcomes take from another race."""
+    shown = {(row.problem, row.context, row.algorithm) for outcome in outcomes for row in outcome.best.values()}
+    return {(row.problem, row.context) for row in timed(rows) if (row.problem, row.context, row.algorithm) not in shown}
 
 
 def updated(stored: Iterable[Row], fresh: Iterable[Row], algorithms: Collection[str]) -> list[Row]:

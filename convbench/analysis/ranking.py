@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from convbench.algorithms import Candidate
-from convbench.analysis.merging import candidate_of, fastest_first, grouped, standing, timed
+from convbench.analysis.grouping import grouped
+from convbench.analysis.merging import candidate_of, fastest_first, standing, timed
 from convbench.analysis.summary import time_of
 from convbench.library.table import Entry, Ranked, Table
 from convbench.library.table_model import LEAST_US, MOST_US

@@ -1,11 +1,11 @@
 """What the rows of a sweep come to: an outcome a problem, and totals for each way of measuring."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import geometric_mean
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from convbench.analysis.grouping import grouped
 from convbench.device import H100, known_device
 from convbench.measurement import BASELINE, Context, Row, Status
 from convbench.problem import Problem
@@ -17,6 +17,10 @@ class Setup(NamedTuple):
     device: str
     cache: str
     dependent_launch: bool
+
+    @classmethod
+    def of(cls, context: Context) -> Self:
+        return cls(context.device, context.cache, context.dependent_launch)
 
     def __str__(self) -> str:
         return f"{self.device}, {self.cache} cache, dependent launch {'on' if self.dependent_launch else 'off'}"
@@ -36,7 +40,7 @@ class Outcome:
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.context.device, self.context.cache, self.context.dependent_launch)
+        return Setup.of(self.context)
 
     @property
     def time_us(self) -> float | None:
@@ -115,9 +119,7 @@ def time_of(row: Row) -> float:
 
 def summarise(rows: Iterable[Row]) -> list[Outcome]:
     """An outcome a named problem and context, in first-seen order. Rows of two measurements are never mixed."""
-    groups: dict[Hashable, list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[row.problem, row.problem.name, row.context].append(row)
+    groups = grouped(rows, lambda row: (row.problem, row.problem.name, row.context))
     return [_outcome(group) for group in groups.values()]
 
 
@@ -138,10 +140,7 @@ def _outcome(rows: list[Row]) -> Outcome:
 
 
 def by_setup(outcomes: Iterable[Outcome]) -> dict[Setup, list[Outcome]]:
-    groups: dict[Setup, list[Outcome]] = defaultdict(list)
-    for outcome in outcomes:
-        groups[outcome.setup].append(outcome)
-    return dict(groups)
+    return grouped(outcomes, lambda outcome: outcome.setup)
 
 
 def by_time_lost(outcomes: Iterable[Outcome]) -> list[Outcome]:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from convbench.analysis import findings, plugins, text
+from convbench.analysis import findings, kinds, plugins, text
 from convbench.analysis.compare import Comparison
 from convbench.analysis.rule import Rule
 from convbench.analysis.summary import Outcome, Totals, by_setup, totals
@@ -58,7 +58,7 @@ def print_summary(console: Console, outcomes: Iterable[Outcome], *, detailed: bo
             print_line(console, text.NO_FLOOR_NOTE)
         print_line(console)
         if detailed:
-            _print_kinds(console, group)
+            _print_breakdown(console, kinds.HEADERS, kinds.kind_rows(group))
         _print_breakdown(console, text.DIRECTION_HEADERS, text.direction_rows(group))
         _print_totals(console, *totals(group))
         for standing in plugins.standings(group):
@@ -129,12 +129,6 @@ def _cells(outcome: Outcome, detailed: bool, ambiguous: bool) -> list[str]:
         text.ratio(outcome.speedup),
         *[text.figure(outcome.lost_us)] * detailed,
     ]
-
-
-def _print_kinds(console: Console, outcomes: Iterable[Outcome]) -> None:
-    from convbench.analysis import kinds  # pandas would slow the start of every command that prints
-
-    _print_breakdown(console, kinds.HEADERS, kinds.kind_rows(outcomes))
 
 
 def _print_breakdown(console: Console, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from convbench.cli.output import OutputFile, check_output
+from convbench.errors import InputError
 from convbench.formats.text import write_text
 
 
@@ -16,12 +17,11 @@ def command(files: tuple[Path, ...], html: Path | None) -> None:
 
     Time lost is a problem's count times the gap between its best time and the floor.
     """
-    from convbench.analysis.merging import merged_outcomes, setup_and_problem, timed
+    from convbench.analysis.merging import merged_outcomes, replaced_races, setup_and_problem
     from convbench.analysis.summary import by_time_lost
     from convbench.analysis.terminal import print_summary
     from convbench.analysis.text import counted
     from convbench.console import note, out
-    from convbench.errors import InputError
     from convbench.formats.results import read_results
 
     if html:
@@ -30,11 +30,7 @@ def command(files: tuple[Path, ...], html: Path | None) -> None:
     if not rows:
         raise InputError(f"no results in {', '.join(map(str, files))}")
     outcomes = by_time_lost(merged_outcomes(rows, key=lambda row: (setup_and_problem(row), row.problem.name)))
-    shown = {(row.problem, row.context, row.algorithm) for outcome in outcomes for row in outcome.best.values()}
-    replaced = {
-        (row.problem, row.context) for row in timed(rows) if (row.problem, row.context, row.algorithm) not in shown
-    }
-    if replaced:
+    if replaced := replaced_races(rows, outcomes):
         note(
             f"Left out {counted(len(replaced), 'measurement')}, in whole or in part: each algorithm's newest is shown."
         )
