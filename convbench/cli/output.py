@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,11 @@ class OutputFile(click.Path):
 def check_output(path: Path, kind: str, sources: Iterable[Path]) -> None:
     """`report --html a.csv b.csv` lacks the page's name, and would replace a.csv."""
     try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()  # `exists` and `resolve` pass over a name that is too long, and over a loop of links
         overwrites = path.resolve() in map(Path.resolve, sources)
         existing = nearest_existing(path)
-    except (OSError, RuntimeError) as error:  # a name that is too long, or a loop of links
+    except (OSError, RuntimeError) as error:
         raise InputError(f"{path}: cannot be written: {error}") from error
     if overwrites:
         raise InputError(f"{path}: would overwrite an input; give the {kind} a name of its own")

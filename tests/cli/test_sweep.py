@@ -192,11 +192,14 @@ def test_with_no_gpu_measuring_exits_3_with_one_line_and_no_time(command):
         (["net.yaml", "-o", "bad.yaml"], ["names a sweep file"]),
         (["net.yaml", "-o", "."], ["is a directory"]),
         (["net.yaml", "-o", "net.yaml/out.csv"], ["cannot be written"]),
+        (["net.yaml", "-o", "x" * 300 + ".csv"], ["cannot be written", "too long"]),
+        (["net.yaml", "-o", "loop/out.csv"], ["cannot be written", "symbolic links"]),
         (["net.yaml", "--devices", "0,0"], ["distinct"]),
     ],
 )
 def test_unusable_input_exits_2_before_any_gpu_work(arguments, words):
     sweep_file("first")
+    Path("loop").symlink_to("loop")
     Path("bad.yaml").write_text(
         "problems: [{name: stem, in_channels: 3, out_channels: 8, size: 9x9, kernel: 3, groups: 2}]"
     )
