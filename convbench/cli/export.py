@@ -40,18 +40,20 @@ def command(
     from convbench.analysis.text import named_shape
     from convbench.export.files import files_of, function_names
     from convbench.formats.text import write_text
-    from convbench.library.selector import launched
+    from convbench.library.selector import launched, select
     from convbench.plan.case import Case
 
     problems, device = shared.chosen_problems(files, patterns, directions), shared.chosen_device(device_name)
     table, cases = shared.chosen_table(table_path, device), [Case(problem, device) for problem in problems]
+    select(problems[0], device, table)  # loads and indexes the tables, which each thread would else do for itself
     with ThreadPoolExecutor() as pool:  # a choice compiles
         candidates = list(pool.map(lambda case: launched(case, table).candidate, cases))
     names, texts = function_names(problems), dict[Path, str]()
     for name, case, candidate in zip(names, cases, candidates, strict=True):
         texts |= {folder / file: text for file, text in files_of(name, case, candidate).items()}
-    for path, text in () if force else texts.items():
-        check_replaceable(path, text)
+    if not force:
+        for path, text in texts.items():
+            check_replaceable(path, text)
     for path, text in texts.items():
         write_text(path, text)
     for name, problem in zip(names, problems, strict=True):

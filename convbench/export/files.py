@@ -46,7 +46,7 @@ def _in_memory(operand: Operand, layout: Layout) -> str:
 
 
 @cache
-def _templates() -> Any:
+def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader(__package__, "")
     environment = jinja2.Environment(
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True

@@ -18,6 +18,7 @@ from convbench.algorithms import KERNELS
 from convbench.cli import main
 from convbench.device import H100
 from convbench.export.files import files_of, function_names
+from convbench.library import tables
 from convbench.plan.case import Case
 from convbench.plan.launch import WORKSPACE, maps_of
 from convbench.plan.structs import Pointer, Struct
@@ -70,6 +71,12 @@ def test_each_problem_gets_two_files_and_nothing_else_is_replaced():
     assert "give --force" in result.stderr
     assert export(LAYER + ", bias: true}", options=["--force"]).exit_code == 0
     assert "const void* bias" in Path(f"out/{stems[0]}.h").read_text()
+
+
+def test_the_threads_share_one_reading_of_the_table():
+    tables.shipped_table.cache_clear()
+    assert export(LAYER + ", batch: [1, 2, 3, 4]}").exit_code == 0
+    assert tables.shipped_table.cache_info().misses == 1
 
 
 def test_any_names_give_distinct_identifiers_and_stay_in_their_comment():
