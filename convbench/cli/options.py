@@ -1,6 +1,5 @@
 """Arguments and options that several commands take."""
 
-import logging
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -60,6 +59,7 @@ plugin_files = click.option(
     multiple=True,
     help="Run this Python file, and add the kernels that it describes. Repeatable.",
 )
+output_format = click.option("--format", "form", type=click.Choice(("text", "csv")), default="text", show_default=True)
 table_path = click.option(
     "--table",
     "table_path",
@@ -83,7 +83,6 @@ def chosen_problems(
     from convbench.analysis.text import label, named_variant
     from convbench.formats.sweep_file import read_sweeps
 
-    logging.basicConfig(format="%(message)s")
     problems = read_sweeps(files)
 
     def matches(problem: Problem, pattern: str) -> bool:

@@ -57,10 +57,10 @@ def _result(problem: Problem) -> str:
 def _print_text(
     problems: Sequence[Problem], device: Device, algorithms: Sequence[str], plugins: "Plugins", listed: bool
 ) -> None:
-    from convbench.analysis.text import floor_clause, named_shape
+    from convbench.analysis.text import counted, floor_clause, named_shape
     from convbench.plan.case import Case
 
-    click.echo(f"{len(problems)} problem{'s' * (len(problems) != 1)} on {device.name}")
+    click.echo(f"{counted(len(problems), 'problem')} on {device.name}")
     for problem in problems:
         case = Case(problem, device)
         offered, refused = _survey(case, algorithms, plugins)
@@ -76,7 +76,7 @@ def _print_text(
 
 @click.command("plan", short_help="List problems, their candidates, and any refusals.")
 @shared.sweep_files
-@click.option("--format", "form", type=click.Choice(("text", "csv")), default="text", show_default=True)
+@shared.output_format
 @click.option("--list", "listed", is_flag=True, help="Name every candidate, in the order of their estimates.")
 @shared.algorithms
 @shared.plugin_files

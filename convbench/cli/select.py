@@ -12,7 +12,7 @@ from convbench.problem import FIELDS
 @click.command("select", short_help="Say which candidate the library picks, and why.")
 @shared.sweep_files
 @shared.table_path
-@click.option("--format", "form", type=click.Choice(("text", "csv")), default="text", show_default=True)
+@shared.output_format
 @shared.problem_patterns
 @shared.directions
 @shared.device_name

@@ -214,6 +214,7 @@ def test_commands_as_people_paste_them(read, text):
         (f"{MIOPEN} -n", "-n has no value"),
         (f"{MIOPEN} -n $BATCH", "-n (--batchsize): expected a whole number"),
         (f"{MIOPEN} -n -c 4 -k 8", "expected a flag"),
+        (f"{MIOPEN} --n 4", "unknown flag --n; did you mean -n?"),
         (f"{MIOPEN} --batch_size 4", "did you mean --batchsize?"),
         (f"{MIOPEN} -g 5", "5 does not divide"),
         (f"{MIOPEN} -f CHWN", "the filter's layout CHWN is neither channels first nor last; give --layout"),

@@ -139,7 +139,9 @@ def _numbers(name: str, text: str) -> list[int]:
     numbers: list[int] = []
     for item in text.split(","):
         bounds = [parse_whole(f"--{name}", part) for part in item.split(":")]
-        start, end, step = bounds[0], bounds[:2][-1], bounds[2] if len(bounds) > 2 else 1
+        start = bounds[0]
+        end = bounds[1] if len(bounds) > 1 else start
+        step = bounds[2] if len(bounds) > 2 else 1
         if len(bounds) > 3 or step < 1 or end < start:
             raise Unsupported(f"--{name}: expected a rising range start:end[:step], got {item!r}")
         if len(numbers) + (end - start) // step >= MAX_PROBLEMS:

@@ -119,6 +119,8 @@ def _flags(arguments: Sequence[str]) -> dict[str, str]:
             flags[_NAMES[flag]] = value
         elif not flag.startswith("--") and len(flag) != 2:
             raise Unsupported(f"unknown flag {flag}; a flag is one letter, then a space and its value")
-        elif near := closest(flag.lstrip("-"), _FLAGS, cutoff=0.8) or ("-" + flag[2:] in _NAMES and flag[2:]):
-            raise Unsupported(f"unknown flag {flag}; did you mean {'--' if near in _FLAGS else '-'}{near}?")
+        elif near := closest(flag.lstrip("-"), _FLAGS, cutoff=0.8):
+            raise Unsupported(f"unknown flag {flag}; did you mean --{near}?")
+        elif (short := flag[1:]) in _NAMES:  # such as --n for -n
+            raise Unsupported(f"unknown flag {flag}; did you mean {short}?")
     return flags
