@@ -1,4 +1,5 @@
 import csv
+import io
 import math
 import re
 from dataclasses import replace
@@ -34,11 +35,12 @@ def path(tmp_path):
     return tmp_path / "results.csv"
 
 
-def save_again(path, *, cell=str, columns=COLUMNS, first_row=(), encoding="utf-8", **dialect):
+def save_again(path, *, cell=str, columns=COLUMNS, first_row=(), encoding="utf-8", line_end="\r\n", **dialect):
     rows = plain_rows(path)
     rows[0].update(first_row)
-    with path.open("w", newline="", encoding=encoding) as file:
-        csv.writer(file, **dialect).writerows([columns, *([cell(row.get(c, "x")) for c in columns] for row in rows)])
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows([columns, *([cell(row.get(c, "x")) for c in columns] for row in rows)])
+    path.write_bytes(text.getvalue().replace("\r\n", line_end).encode(encoding))  # csv refuses a delimiter in its own
 
 
 def test_rows_read_back_and_share_their_objects(path):
@@ -108,7 +110,7 @@ def test_a_huge_note_is_cut_so_that_the_file_stays_readable(path):
     "options",
     [
         {"encoding": "utf-8-sig"},
-        {"lineterminator": "\r\n,,,\r\n\r\n"},
+        {"line_end": "\r\n,,,\r\n\r\n"},
         {"quoting": csv.QUOTE_ALL, "delimiter": "\t"},
         {"columns": ["my remarks", *reversed(COLUMNS)]},
         {"cell": lambda text: text.upper() if text in ("true", "false", "ok", "tma", "cold", "f16") else text},
