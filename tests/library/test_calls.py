@@ -6,17 +6,9 @@ import sys
 import numpy as np
 import pytest
 from array_kits import Placed, TorchKit, blank, cropped, dense, every_other, inputs, off_by_one, permuted, same
-from library_cases import (
-    LAYER,
-    ODD,
-    WGRAD,
-    OnAnyArrays,
-    call_for,
-    check_matmul,
-    integer_operands,
-    layer,
-    prefer_workspace,
-)
+from library_cases import OnAnyArrays
+from library_cases.calls import LAYER, ODD, WGRAD, call_for, integer_operands, layer, prefer_workspace
+from library_cases.matmul import check_matmul
 from numpy_conv import integer_sample
 from table_rows import full_table_of, offered
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from array_kits import Placed, TorchKit, blank, dense, inputs, permuted, same
 from cuda.bindings import driver as cu
-from library_cases import (
+from library_cases import OnAnyArrays
+from library_cases.calls import (
     DEPTHWISE,
     DGRAD,
     LAYER,
     ODD,
     TRANSPOSED,
     WGRAD,
-    OnAnyArrays,
     call_for,
     integer_operands,
     options,

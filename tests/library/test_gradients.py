@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from library_cases import call_for, layer
+from library_cases.calls import call_for, layer
 
 import convbench
 from convbench.errors import InputError
