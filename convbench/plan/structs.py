@@ -1,6 +1,6 @@
 """The kernels' argument structs. Each is written once, in C++, and the host reads its fields from there.
 
-    Staging = StructType("hopper/output.cuh", "Staging")
+    Staging = StructType("hopper/staging.cuh", "Staging")
     argument = Staging(offset=1024, box_bytes=8192)
 
 A field is a number, a pointer, another such struct, or an array of one axis of numbers or of structs.

@@ -30,7 +30,7 @@ __device__ inline u64 clock_ns() {
 __device__ inline void copy_async_part(u32 to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
-// Writes zeros where not `wanted`, and then `from` is not read. Only a whole chunk can pass by the L1.
+// Writes zeros where not `wanted`, and then `from` is not read. Only a whole chunk can bypass the L1.
 template <int BYTES, bool THROUGH_L1 = false>
 __device__ inline void copy_async(u32 to, const void* from, bool wanted) {
   if constexpr (BYTES == 16 && !THROUGH_L1) {

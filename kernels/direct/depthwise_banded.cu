@@ -151,7 +151,7 @@ __device__ inline void consume(const Originals& originals, const Epilogue& epilo
     UnitSums sums = {};
     const InputStarts starts(ring.address, first_unit, chunk);
     ring.await_full();
-    add_patch(sums, starts, bands, patches.stride[2]);
+    add_patch(sums, starts, bands, patches.stride[2]);  // the stride is 1, and the compiler does not know it
     ring.release_after_reads(ring.empty());
     ring.advance();
 

@@ -41,7 +41,8 @@ static_assert(PATCH_ROW_BYTES % (8 * PIXEL_BYTES) == 0, "the swizzle must repeat
 constexpr int TAP_PAIRS = ceil_div(TAPS_WIDE, 2 * TAP_WARPS);  // of a warp
 using Sums = Fragment[TAPS_HIGH][TAP_PAIRS];
 
-struct Planes {
+// How the grid's blocks divide the gradient.
+struct Blocks {
   Divisor channel_tiles, taps_deep;
   int dilation_deep, channels;
 };
@@ -88,7 +89,7 @@ __device__ inline void add_step(Sums& sums, u32 slot, int warp) {
 }
 
 // The sums pass through shared memory, over the ring, so that they leave in the order of dw.
-__device__ inline void store(const Sums& sums, const Gradient& gradient, const Planes& planes, u32 split, int plane,
+__device__ inline void store(const Sums& sums, const Gradient& gradient, const Blocks& blocks, u32 split, int plane,
                              int first_channel, int warp) {
   constexpr int PLANE_WEIGHTS = TAPS_HIGH * TAPS_WIDE * GROUP;
   float* staged = reinterpret_cast<float*>(shared_memory + BARRIER_BYTES);
@@ -110,18 +111,18 @@ __device__ inline void store(const Sums& sums, const Gradient& gradient, const P
 #pragma unroll 4
   for (u32 i = threadIdx.x; i < TILE_CHANNELS * PLANE_WEIGHTS; i += CONSUMER_THREADS) {
     const int channel = first_channel + i / PLANE_WEIGHTS;
-    const i64 index = (i64(channel) * planes.taps_deep.value + plane) * PLANE_WEIGHTS + i % PLANE_WEIGHTS;
-    gradient.store(split, index, staged[i], channel < planes.channels);
+    const i64 index = (i64(channel) * blocks.taps_deep.value + plane) * PLANE_WEIGHTS + i % PLANE_WEIGHTS;
+    gradient.store(split, index, staged[i], channel < blocks.channels);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     narrow_wgrad(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap dy,
-                 const __grid_constant__ Gradient gradient, const __grid_constant__ Steps steps, const Planes planes) {
+                 const __grid_constant__ Gradient gradient, const __grid_constant__ Steps steps, const Blocks blocks) {
   const int warp = start_block(x, dy, steps);
   u32 split = blockIdx.x;
-  const int channel = planes.channel_tiles.peel(split) * TILE_CHANNELS;
-  const int plane = planes.taps_deep.peel(split);
+  const int channel = blocks.channel_tiles.peel(split) * TILE_CHANNELS;
+  const int plane = blocks.taps_deep.peel(split);
 
   if (warp < FIRST_PRODUCER) {
     await_previous_kernel();
@@ -134,13 +135,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
       ring.release_after_reads(ring.empty());
       ring.advance();
     }
-    store(sums, gradient, planes, split, plane, channel, warp);
+    store(sums, gradient, blocks, split, plane, channel, warp);
   } else if (warp == X_LOADER && elect_one()) {
     constexpr int BYTES = DY_BYTES + PATCH_HEIGHT * PATCH_ROW_BYTES;
     steps.load_all(split, BYTES, [&](const XRing& ring, const Corner& in_dy, const Corner& in_x, bool) {
       load_box(ring.destination(), dy, channel, in_dy.at[2], in_dy.image, in_dy.at[1], in_dy.at[0]);
       load_box(ring.destination(DY_BYTES), x, channel, in_x.at[2], in_x.image, in_x.at[1],
-               in_x.at[0] + plane * planes.dilation_deep);
+               in_x.at[0] + plane * blocks.dilation_deep);
     });
   }
 }

@@ -2,7 +2,7 @@
 // A patch is the box of input pixels that a tile's outputs read.
 #pragma once
 
-#include "hopper/output.cuh"
+#include "hopper/staging.cuh"
 
 constexpr int TAPS_DEEP = given::TAPS_DEEP;
 constexpr int TAPS_HIGH = given::TAPS_HIGH;

@@ -97,7 +97,7 @@ struct Slots {
   Divisor count;
   int offset, bytes;  // of the first slot, and from one to the next
   // So many are asked for before the first has arrived. If every SM asked for its whole ring at once, the first slot
-  // of some would queue behind the last of others, and those SMs would finish last.
+  // of some would queue behind the last of others, and those SMs would finish last. -1 stands for all.
   int opening;
 };
 

@@ -1,4 +1,4 @@
-// PTX wrappers for sm_90a: loads and stores by the tensor memory accelerator (TMA), and the swizzle that it applies.
+// PTX wrappers for sm_90a: loads and stores by the tensor memory accelerator (TMA).
 #pragma once
 
 #include "common/ptx.cuh"

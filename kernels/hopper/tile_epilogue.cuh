@@ -83,7 +83,7 @@ struct TileEpilogue {
     constexpr bool READS_BUFFER = STAGES_RESIDUAL || (HAS_RESIDUAL && Y_IN_PLANES);
     constexpr int BATCH = READS_BUFFER || ACTIVATION_IS_CURVED ? 4 : TILE_FRAGMENTS;
     if constexpr (READS_BUFFER) staging.await_vacant(consumer, round);
-    if constexpr (READS_BUFFER && Y_IN_PLANES) staging.fetch_residual_planes(epilogue.residual, tiles, origin);
+    if constexpr (READS_BUFFER && Y_IN_PLANES) fetch_residual_planes(staging, epilogue.residual, tiles, origin);
 #pragma unroll
     for (int first = 0; first < TILE_FRAGMENTS; first += BATCH) {
       const int end = least(first + BATCH, TILE_FRAGMENTS);
@@ -111,7 +111,7 @@ struct TileEpilogue {
       }
     }
     if constexpr (TMA_STORES) staging.hand_over();
-    if constexpr (STAGES_OUTPUT && !TMA_STORES) staging.store_by_threads(tiles, origin, consumer, round);
+    if constexpr (STAGES_OUTPUT && !TMA_STORES) store_by_threads(staging, tiles, origin, consumer, round);
   }
 };
 

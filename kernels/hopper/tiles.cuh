@@ -30,10 +30,10 @@ struct Origin {
 struct Tiles {
   Element* y;
   i64 y_pitch;
-  Planes y_planes, residual_planes;                     // with Y_IN_PLANES
-  Divisor channel_tiles, groups, across, down, planes;  // how many tiles there are each way
-  Divisor pitch;                                        // positions in a row; those past `width` are dropped
-  Divisor images;                                       // in a tile
+  Planes y_planes, residual_planes;                   // with Y_IN_PLANES
+  Divisor channel_tiles, groups, across, down, deep;  // how many tiles there are each way
+  Divisor pitch;                                      // positions in a row; those past `width` are dropped
+  Divisor images;                                     // in a tile
   int count, width, height, out_width, out_height, batch;
   int out_channels;  // of one group, if TILES_BY_GROUP
   Phases phases;
@@ -52,7 +52,7 @@ struct Tiles {
     return round & 1 ? phases.count.value - 1 - phase : phase;
   }
 
-  // Channel tiles go fastest, and then planes, so that blocks which read the same input run together.
+  // Channel tiles go fastest, and then the D axis, so that blocks which read the same input run together.
   __device__ Origin origin(u32 tile) const {
     const u32 phase = PHASED ? peel_phase(tile) : 0;
     const u32 w_rank = tile % W_MULTICAST;  // among blocks that share weights, the lowest digit of the box
@@ -60,7 +60,7 @@ struct Tiles {
     const int channel = channel_tiles.peel(tile) * TILE_CHANNELS;
     const int group = TILES_BY_GROUP ? groups.peel(tile) : 0;
     tile = tile * W_MULTICAST + w_rank;
-    const int d = planes.peel(tile);
+    const int d = deep.peel(tile);
     const int w = across.peel(tile) * width;
     const int h = down.peel(tile) * height;
     return {channel, group, int(tile * images.value), {d, h, w}, phases.phase(phase)};
@@ -85,7 +85,7 @@ struct Tiles {
     const int w = phases.output(origin.phase, 2, origin.at[2] + across);
     const int h = phases.output(origin.phase, 1, origin.at[1] + position);
     const int d = phases.output(origin.phase, 0, origin.at[0]);
-    const u32 out_depth = PHASED ? phases.axes[0].extent : planes.value;
+    const u32 out_depth = PHASED ? phases.axes[0].extent : deep.value;
     const bool in_tile = across < width & position < height;
     const bool in_output = w < out_width & h < out_height & (!PHASED || d < out_depth) & n < batch;
     return {bool(in_tile & in_output), ((n * out_depth + d) * out_height + h) * out_width + w};

@@ -11,7 +11,8 @@ constexpr int VECTOR = given::VECTOR;
 struct Channels {
   const Element* dy;
   float* sums;
-  i64 vectors, sums_pitch;  // the first of one channel
+  i64 vectors;  // of one channel
+  i64 sums_pitch;
   Divisor plane_vectors, count;
   int splits;
 };

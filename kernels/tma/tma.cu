@@ -33,9 +33,9 @@
 // This file has the consumers. Most parameters are declared in these headers:
 #include "common/long_sum.cuh"  // SEGMENT_STEPS
 #include "common/scatter.cuh"   // SCATTERS, PHASED
-#include "hopper/output.cuh"    // GROUP_AXIS
 #include "hopper/pipeline.cuh"  // THREADS, CONSUMERS, MULTICAST, W_MULTICAST, SPLIT_K, TMA_STORES, OVERLAID
 #include "hopper/split_k.cuh"
+#include "hopper/staging.cuh"  // GROUP_AXIS
 #include "hopper/tf32x3.cuh"
 #include "hopper/tile_epilogue.cuh"
 #include "hopper/tile_sums.cuh"  // WARPGROUPS, M_REPEATS

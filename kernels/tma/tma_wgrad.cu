@@ -121,7 +121,7 @@ __device__ inline void sum_steps(ProductSums& sums, const Steps& steps, const Fi
     ring.await_full();
     begin_products();
 #pragma unroll
-    for (int k = 0; k < K_STEPS; ++k)  // 16 rows of ROW_BYTES are ROW_BYTES chunks
+    for (int k = 0; k < K_STEPS; ++k)  // 16 rows take as many chunks as one has bytes
       wgmma<true, true>(sums, dy.plus_chunks(k * DY_ROW_BYTES), x.plus_chunks(k * X_ROW_BYTES), k > 0 || step > 0);
     commit_products();
     await_products<1>();  // those of the step before

@@ -1,8 +1,8 @@
 // The order in which `tma` walks through a tile's depth, which its producers and consumers both follow. See tma.cu.
 #pragma once
 
-#include "hopper/output.cuh"
 #include "hopper/pipeline.cuh"
+#include "hopper/staging.cuh"
 #include "hopper/tiles.cuh"
 
 // A slice
@@ -119,8 +119,10 @@ struct Share {
     empty = !phase.has_tap(0, 0, 0);
     const auto taps = [&](int axis) { return empty ? 1 : phase.axes[axis].taps; };
     reloaded[0] = taps(0);
-    (SHIFTED_HIGH > 1 ? shifts.high : reloaded[1]) = taps(1);
-    (SHIFTED_WIDE > 1 ? shifts.wide : reloaded[2]) = taps(2);
+    auto& taps_high = SHIFTED_HIGH > 1 ? shifts.high : reloaded[1];
+    auto& taps_wide = SHIFTED_WIDE > 1 ? shifts.wide : reloaded[2];
+    taps_high = taps(1);
+    taps_wide = taps(2);
   }
 
   // On an axis with a load for each tap. One is always kept, so that the sums start from zero.

@@ -20,7 +20,7 @@ MAX_PRODUCTS = 450  # of a step: all are unrolled
 SPARE_REGISTERS = 44
 MAX_WARPGROUPS = 6
 
-Planes = StructType(SOURCE, "Planes")
+Blocks = StructType(SOURCE, "Blocks")
 
 
 class Config(NamedTuple):
@@ -101,9 +101,9 @@ def plan(case: Case, c: Config) -> Plan:
         **gradient.parameters,
     )
     (x, _), (dy, _) = x_rows(case), dy_rows(case)
-    planes = Planes(
+    blocks = Blocks(
         channel_tiles=s.channel_tiles, taps_deep=case.taps[0], dilation_deep=case.dilation[0], channels=dy.length
     )
     maps = pixel_map(x, c.channels, s.patch), pixel_map(dy, c.channels, s.box)
-    arguments = *maps, gradient.argument(), s.ring.argument(), planes
+    arguments = *maps, gradient.argument(), s.ring.argument(), blocks
     return gradient.plan(Launch(binary, s.tiles * s.splits, s.threads, s.shared_bytes, arguments))

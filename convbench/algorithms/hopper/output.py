@@ -1,4 +1,4 @@
-"""The host's side of output.cuh: the staging buffer, and the tensor maps that fill and empty it."""
+"""The host's side of staging.cuh: the staging buffer, and the tensor maps that fill and empty it."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from convbench.plan.structs import Pointer, Struct, StructType
 
 MAX_UNSTAGED_CHANNELS = 8  # so few leave the registers in whole pixels, which a copy by threads cannot better
 
-Staging = StructType("hopper/output.cuh", "Staging")
+Staging = StructType("hopper/staging.cuh", "Staging")
 
 
 def with_output_planes(form: Case) -> Case:

@@ -49,7 +49,7 @@ class Tiling(NamedTuple):
         channel_tiles = ceil_div(case.problem.out_channels, tile_channels)
         count = channel_tiles * self.groups * case.phases * prod(self.counts)
         require(count < MAX_TILES, "it counts tiles in 30 bits")
-        across, down, planes, _ = self.counts
+        across, down, deep, _ = self.counts
         _, out_height, out_width = self.extents(case)
         return Tiles(
             y=0 if by_tma else case.y,
@@ -59,7 +59,7 @@ class Tiling(NamedTuple):
             groups=self.groups,
             across=across,
             down=down,
-            planes=planes,
+            deep=deep,
             pitch=self.pitch,
             images=self.images,
             count=count,
