@@ -5,6 +5,8 @@ Left alone, the frontend takes any cuDNN on LD_LIBRARY_PATH, and looks for the w
 
 import ctypes
 import os
+from collections.abc import Iterable
+from functools import cache
 from importlib import import_module
 from importlib.metadata import distribution
 from pathlib import Path
@@ -15,14 +17,13 @@ FOLDER = Path(str(distribution(WHEEL).locate_file("nvidia/cudnn/lib")))
 NEEDED_BY_OTHERS = ("libcudnn_graph.so.9", "libcudnn_ops.so.9")
 
 
-def _load_libraries() -> ctypes.CDLL:
+def _load(parts: Iterable[str]) -> list[ctypes.CDLL]:
     """cuDNN's parts ask for each other by name, and only a part that is loaded already wins over LD_LIBRARY_PATH."""
-    for part in (*NEEDED_BY_OTHERS, *sorted(path.name for path in FOLDER.glob("libcudnn_*.so.9"))):
-        ctypes.CDLL(str(FOLDER / part))
-    return ctypes.CDLL(str(FOLDER / "libcudnn.so.9"))
+    return [ctypes.CDLL(str(FOLDER / part)) for part in parts]
 
 
-def _import_frontend(library: ctypes.CDLL) -> Any:
+def _import_frontend() -> Any:
+    *_, library = _load([*NEEDED_BY_OTHERS, "libcudnn.so.9"])
     search_path = os.environ.pop("LD_LIBRARY_PATH", None)  # the frontend opens what it finds there as it is imported
     try:
         frontend = import_module("cudnn")
@@ -33,4 +34,11 @@ def _import_frontend(library: ctypes.CDLL) -> Any:
     return frontend
 
 
-cudnn = _import_frontend(_load_libraries())
+cudnn = _import_frontend()
+
+
+@cache
+def cudnn_handle() -> Any:
+    """The process's one handle. The engines load only now, since some releases of them need the GPU's driver."""
+    _load(sorted(path.name for path in FOLDER.glob("libcudnn_*.so.9")))
+    return cudnn.create_handle()

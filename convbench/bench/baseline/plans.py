@@ -8,7 +8,7 @@ from typing import Any
 import cupy as cp
 
 from convbench.algorithms.instruments.sides import Sides
-from convbench.bench.baseline.library import cudnn
+from convbench.bench.baseline.library import cudnn, cudnn_handle
 from convbench.cuda.launcher import Addresses, Run
 from convbench.plan.case import DEFAULT_SLOPE
 from convbench.plan.layout import channels_first_strides
@@ -53,11 +53,6 @@ def fusions_of(problem: Problem) -> list[Fusion]:
 
 
 @cache
-def _handle() -> Any:
-    return cudnn.create_handle()
-
-
-@cache
 def workspace() -> Any:
     return cp.empty(WORKSPACE_BYTES, cp.uint8)
 
@@ -91,7 +86,7 @@ class CudnnPlans:
     def __init__(self, p: Problem, dtype: str, fusion: Fusion, modes: Iterable[Any], shunned: Iterable[Any]) -> None:
         fp32 = cudnn.data_type.FLOAT
         self._graph = graph = cudnn.pygraph(
-            io_data_type=DATA_TYPES[dtype], intermediate_data_type=fp32, compute_data_type=fp32, handle=_handle()
+            io_data_type=DATA_TYPES[dtype], intermediate_data_type=fp32, compute_data_type=fp32, handle=cudnn_handle()
         )
         self._bindings: list[tuple[Any, str]] = []
 
@@ -170,7 +165,7 @@ class CudnnPlans:
                 return None
         except (KeyError, *REFUSALS):
             return None
-        handle, scratch = _handle(), workspace().data.ptr
+        handle, scratch = cudnn_handle(), workspace().data.ptr
 
         def run(addresses: Addresses, stream: int) -> None:
             cudnn.set_stream(handle, stream)
