@@ -54,9 +54,12 @@ class ProblemError(InputError):
 
 
 def whole(field: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool):
         raise ProblemError(field, f"expected a whole number, got {value!r}")
-    number = operator.index(value)
     if not least <= number <= MAX_EXTENT:
         raise ProblemError(field, f"must be from {least} to {MAX_EXTENT}, got {number}")
     return number

@@ -52,6 +52,11 @@ def test_equality_is_of_the_computation():
     assert len({spelt_out, make(padding="same")}) == 1
 
 
+def test_an_array_in_place_of_a_number_names_its_field():
+    with pytest.raises(ProblemError, match=r"batch.*expected a whole number"):
+        make(batch=np.array([3, 3]))
+
+
 def test_unequal_problems_have_unequal_summaries():
     changes = {"dtype": "bf16", "batch": 2, "stride": 2, "padding": 1, "padding_end": 1, "dilation": 2, "groups": 2}
     problems = [make(), make(bias=True), *(make(**{field: value}) for field, value in changes.items())]
