@@ -4,7 +4,6 @@ It is read from the graph that autograd builds. No backward pass runs, so none o
 """
 
 import gc
-import traceback
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 
 from convbench.formats.importers.imported import Skipped, in_direction
+from convbench.library.arrays.torch_private import inside_autograd_function
 from convbench.problem import Problem
 
 _HIDDEN = "an autograd.Function, such as a reentrant checkpoint, hides its gradients"
@@ -25,11 +25,6 @@ def autograd_on() -> Iterator[None]:
         yield
 
 
-def _inside_autograd_function() -> bool:
-    apply = vars(torch.autograd.Function)["apply"].__func__
-    return any(frame.f_code is apply.__code__ for frame, _ in traceback.walk_stack(None))
-
-
 class Gradients:
     """Of one call. `computed` is final after `note_live_graph`."""
 
@@ -38,7 +33,7 @@ class Gradients:
         self._needed: list[Problem | Skipped] = []
         self._hook: weakref.ref[Any] | None = None
         if y.grad_fn is None:
-            if not torch.is_grad_enabled() and _inside_autograd_function():
+            if not torch.is_grad_enabled() and inside_autograd_function():
                 self.computed = [Skipped(layer.name, _HIDDEN)]
             return
         x, w, bias = arguments["input"], arguments["weight"], arguments.get("bias")

@@ -5,6 +5,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from torch_cases import HAS_TORCHSCRIPT
 
 import convbench
 from convbench.errors import InputError
@@ -58,7 +59,6 @@ class Calls(torch.nn.Module):
 
 
 TRACERS = {
-    "jit": lambda f, *example: torch.jit.trace(f, example, check_trace=False),
     "make_fx": lambda f, *example: make_fx(f)(*example),
     "make_fx symbolic": lambda f, *example: make_fx(f, tracing_mode="symbolic")(*example),
     "make_fx pre-dispatch": lambda f, *example: make_fx(f, pre_dispatch=True)(*example),
@@ -69,6 +69,8 @@ TRACERS = {
     "vmap": lambda f, *_: lambda x, w: torch.vmap(f, (0, None))(torch.stack([-x, x]), w)[1],
     "subclass": lambda f, *_: lambda x, w: f(TwoTensor(-x, x), w).b,
 }
+if HAS_TORCHSCRIPT:
+    TRACERS["jit"] = lambda f, *example: torch.jit.trace(f, example, check_trace=False)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

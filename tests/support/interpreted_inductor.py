@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from functools import partial
+from inspect import unwrap
 from unittest import mock
 
 import torch
@@ -12,15 +13,15 @@ from torch._inductor.virtualized import V
 from convbench.torch.compile import layouts, traced_strides
 
 LOWERINGS = {
-    layouts.innermost: lambda x, axis: x.movedim(axis, -1).contiguous().movedim(-1, axis),
-    traced_strides.with_traced_strides: lambda x: x,
+    unwrap(layouts.innermost): lambda x, axis: x.movedim(axis, -1).contiguous().movedim(-1, axis),
+    unwrap(traced_strides.with_traced_strides): lambda x: x,
     layouts.channels_first: lambda y: y.movedim(-1, 1),
 }
 
 
 class _Interpreter(torch.fx.Interpreter):
     def call_function(self, target, args, kwargs):
-        return LOWERINGS.get(target, target)(*args, **kwargs)
+        return LOWERINGS.get(unwrap(target), target)(*args, **kwargs)
 
 
 def _inner_compile(module, example_inputs, is_inference=False, **_):

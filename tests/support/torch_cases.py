@@ -11,6 +11,9 @@ nn = torch.nn
 
 from convbench.torch.report import Times  # noqa: E402
 
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")  # the newest releases of PyTorch have none
+needs_torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this PyTorch has no TorchScript")
+
 WIN = [Times(10.0, 20.0), Times(4.0, 12.0)]
 CLOSE = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float32: 1e-4}
 

@@ -10,7 +10,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from torch_cases import WIN, OnAnyDevice, agree, gradients, tiny
+from torch_cases import HAS_TORCHSCRIPT, WIN, OnAnyDevice, agree, gradients, tiny
 
 from convbench import Problem, console, select
 from convbench.device import H100, KNOWN_DEVICES
@@ -64,8 +64,7 @@ class TestOnTheCpu(OnAnyDevice):
             model(x)
             ran.clear()
             traced = [
-                torch.jit.trace(model, x, check_trace=False),
-                torch.jit.script(model),
+                *([torch.jit.trace(model, x, check_trace=False), torch.jit.script(model)] if HAS_TORCHSCRIPT else []),
                 make_fx(model)(x),
                 make_fx(model, pre_dispatch=True)(x),
                 torch.func.functionalize(model),
@@ -332,13 +331,15 @@ def test_a_transposed_layer_is_still_pytorchs_in_every_other_way(bench, ran):
     ran.clear()
     agree(model[0](x, output_size=(12, 12)), twin[0](x, output_size=(12, 12)))
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
-    for each in (compiled, torch.jit.trace(model, x, check_trace=False), torch.export.export(model, (x,)).module()):
+    traced = [torch.jit.trace(model, x, check_trace=False)] if HAS_TORCHSCRIPT else []
+    for each in (compiled, *traced, torch.export.export(model, (x,)).module()):
         agree(each(x), twin(x))
     assert not ran
     for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         agree(each[0](input=x), twin(x))
     assert len(ran) == 3
-    agree(torch.jit.script(model)(x), twin(x))
+    if HAS_TORCHSCRIPT:
+        agree(torch.jit.script(model)(x), twin(x))
     agree(model(x), twin(x))
 
 

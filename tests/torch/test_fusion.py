@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
+from torch_cases import needs_torchscript
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -157,6 +158,7 @@ def test_readers_that_call_no_operator(read):
     assert epilogues(Block(function), torch.ones(SHAPE)) == [""]
 
 
+@needs_torchscript
 def test_torchscript_is_a_reader_and_its_convolutions_stay_skipped():
     model = Block(lambda block, x: (block.other(y := block.conv(x)), y.relu()))
     model.other = torch.jit.script(model.other)

@@ -8,6 +8,7 @@ from collections import deque
 
 import numpy as np
 import pytest
+from torch_cases import HAS_TORCHSCRIPT, needs_torchscript
 
 from convbench import Problem
 from convbench.errors import InputError
@@ -141,11 +142,16 @@ def test_tf32_is_named_only_where_pytorch_may_use_it(monkeypatch):
     assert dtype() == "f32"
 
 
+@needs_torchscript
+def test_a_scripted_module_is_listed():
+    found = problems(nn.Sequential(torch.jit.script(nn.Sequential(nn.Conv2d(4, 4, 1)))), torch.zeros(2, 4, 8, 9))
+    assert not found.problems
+    assert [(each.where, each.reason) for each in found.skipped] == [("0", "TorchScript hides its calls")]
+
+
 def test_what_cannot_be_expressed_is_listed():
-    scripted = torch.jit.script(nn.Sequential(nn.Conv2d(4, 4, 1)))
     model = nn.Sequential(
         nn.Identity(),
-        scripted,
         Calls(lambda x: F.conv2d(x.double(), torch.zeros(4, 4, 1, 1).double()).float()),
         Calls(lambda x: torch.conv_tbc(x[0], torch.zeros(1, 9, 9), torch.zeros(9)).expand(2, -1, -1, -1)[:0]),
         nn.Conv2d(4, 4, 1),
@@ -153,10 +159,9 @@ def test_what_cannot_be_expressed_is_listed():
     found = problems(model, torch.zeros(2, 4, 8, 9))
     assert not found.problems
     assert sorted((each.where, each.reason.split(":")[0]) for each in found.skipped) == [
-        ("1", "TorchScript hides its calls"),
-        ("2", "float64"),
-        ("3", "the operator conv_tbc"),
-        ("4", "batch"),
+        ("1", "float64"),
+        ("2", "the operator conv_tbc"),
+        ("3", "batch"),
     ]
 
 
@@ -195,7 +200,8 @@ class Streaming(nn.Conv2d):
         super().__init__(4, 6, 3)
         self.cache, self.recent, self.seen, self.total = Cache(), deque(), {"shapes": set()}, torch.zeros(2)
         self.generators = torch.Generator(), np.random.default_rng(0), random.Random(0)
-        self.table, self.norm = nn.Embedding(2, 50, max_norm=1), torch.jit.script(nn.BatchNorm2d(4))
+        self.table = nn.Embedding(2, 50, max_norm=1)
+        self.norm = torch.jit.script(nn.BatchNorm2d(4)) if HAS_TORCHSCRIPT else nn.BatchNorm2d(4)
         self.register_buffer("grown", torch.zeros(1))
         self.register_buffer("sparse", torch.eye(2).to_sparse())
 

@@ -6,6 +6,7 @@ Importing this imports PyTorch, and nothing of convbench.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import wraps
 from typing import Any
 
 import torch
@@ -68,6 +69,11 @@ def forward_mode_is_active() -> bool:
     return forward_ad._current_level >= 0
 
 
+def inside_autograd_function() -> bool:
+    """In its `forward`. That turns forward-mode gradients off too, as inference mode does and `no_grad` does not."""
+    return not (forward_ad._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def transform_is_active() -> bool:
     """Whether forward-mode AD or one of torch.func's transforms is on. torch.compile traces this."""
     return _are_functorch_transforms_active() or forward_mode_is_active()
@@ -120,6 +126,7 @@ def explicit_padding(layer: Any) -> list[int]:
 # The options of Inductor's that hold a last pass: over both directions together, and then over each.
 JOINT_PASS, LAST_PASS = "joint_custom_post_pass", "post_grad_custom_post_pass"
 FOREACH_MULTIPLY = torch.ops.aten._foreach_mul.Scalar
+UPSAMPLING_INDEX = torch.ops.aten._unsafe_index.Tensor  # what interpolation is made of
 
 
 def is_operator(target: Any) -> bool:
@@ -171,10 +178,22 @@ def traced_as_by_inductor(function: Callable[[Any], Any]) -> Any:
         ).graph
 
 
-def inductor_lowering(function: Callable[..., Any]) -> Callable[..., Any]:
-    """As a node's target it is called on Inductor's own tensors, and the node's fake value is taken on trust."""
-    function._inductor_lowering_function = True  # type: ignore[attr-defined]
-    return function
+def inductor_lowering(function: Callable[..., Any], fake_of: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """A node's target that calls the function on Inductor's own tensors.
+
+    Inductor may renew the node's fake value: with `fake_of` on the fake arguments, or else as the first of them.
+    """
+
+    @wraps(function)
+    def target(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    vars(target).update(
+        _inductor_lowering_function=True,
+        _inductor_lowering_output_metadata_fn=fake_of,
+        _inductor_lowering_output_metadata_is_input=None if fake_of else 0,
+    )
+    return target
 
 
 def lowered_permute(x: Any, axes: Sequence[int]) -> Any:

@@ -7,17 +7,17 @@ from torch.fx import Node
 
 from convbench.plan.sizes import CHUNK_BYTES
 from convbench.torch.compile import layouts
-from convbench.torch.compile.nodes import add_node, aten, is_pointwise, is_static, value
+from convbench.torch.compile.nodes import add_node, aten, is_pointwise, is_pooling, is_static, value
 from convbench.torch.compile.operator import INTO_OPERATOR, OPERATOR
 
 
 def _only_reads(user: Node) -> bool:
     """Inductor's later passes do not know that the parts share memory, and may turn other readers into writers."""
-    return user.target in (layouts.innermost, aten.cat.default) or is_pointwise(user) or "pool" in str(user.target)
+    return user.target in (layouts.innermost, aten.cat.default) or is_pointwise(user) or is_pooling(user)
 
 
 def _can_be_written(part: Node) -> bool:
-    is_ours = part.target is layouts.channels_first and part.args[0].target is OPERATOR
+    is_ours = layouts.is_view_of_ours(part) and part.args[0].target is OPERATOR
     return is_ours and all(map(_only_reads, part.users))
 
 
@@ -55,7 +55,7 @@ def _write_in_place(cat: Node) -> None:
         if call:
             call.replace_all_uses_with(place)
             graph.erase_node(call)
-    cat.target, cat.args, cat.kwargs = layouts.channels_first, (whole,), {}
+    layouts.become_view_of(cat, whole)
 
 
 def write_into_concatenations(graph: Any, movable: set[Node]) -> None:

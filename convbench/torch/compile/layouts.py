@@ -6,6 +6,7 @@ traced_strides.py sees to the rest.
 """
 
 import operator
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -14,17 +15,27 @@ from torch.fx import Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from convbench.library.arrays.torch_private import (
+    UPSAMPLING_INDEX,
     hidden_output_indices,
     inductor_lowering,
     is_dense,
     lowered_in_stride_order,
     lowered_permute,
 )
-from convbench.torch.compile.nodes import add_node, aten, is_pointwise, is_static, is_tensor, value
+from convbench.torch.compile.nodes import add_node, aten, is_pointwise, is_pooling, is_static, is_tensor, value
 
 CHANNEL_AXIS = 1  # in PyTorch's shapes
-# Beside the pointwise operators, those whose results have their inputs' axes.
-KEEP_AXES = "cat", "slice", "clone", "constant_pad_nd", "pool", "convolution", "_unsafe_index"
+# Beside the pointwise and pooling operators, those whose results have their inputs' axes.
+KEEP_AXES = {
+    operator.getitem,
+    aten.cat.default,
+    aten.clone.default,
+    aten.constant_pad_nd.default,
+    aten.convolution.default,
+    aten.slice.Tensor,
+    aten.slice_scatter.default,
+    UPSAMPLING_INDEX,
+}
 
 
 def _with_last(axis: int, rank: int) -> list[int]:
@@ -41,19 +52,37 @@ def innermost(x: Any, axis: int) -> Any:
     return lowered_in_stride_order(x, _inverse(_with_last(axis, len(x.get_size()))[::-1]))
 
 
-@inductor_lowering
 def channels_first(y: Any) -> Any:
     """A result of the operator, as a view of PyTorch's shape."""
     return lowered_permute(y, _inverse(_with_last(CHANNEL_AXIS, len(y.get_size()))))
 
 
-def _add_innermost(x: Node, axis: int, fake: Any) -> Node:
-    """`fake` must share x's storage, since the node may. It follows x at once, before any other reader settles it."""
+def become_view_of(node: Node, y: Node) -> None:
+    """The node keeps its readers and its traced strides, and becomes `channels_first` of y."""
+    traced = value(node)
+    node.target, node.args, node.kwargs = inductor_lowering(channels_first, lambda _: traced), (y,), {}
+
+
+def is_view_of_ours(node: Node) -> bool:
+    return getattr(node.target, "__wrapped__", None) is channels_first
+
+
+def _add_innermost(x: Node, axis: int, fake_of: Callable[..., Any] | None = None) -> Node:
+    """It follows x at once, before any other reader settles it. Its fake value shares x's storage, as it may too."""
     is_given = x.op != "call_function"  # its layout is settled, and a copy is best made late
     with x.graph.inserting_after(x) if not is_given else nullcontext():
-        node = x.graph.call_function(innermost, (x, axis))
-    node.meta["val"] = fake
+        node = x.graph.call_function(inductor_lowering(innermost, fake_of) if fake_of else innermost, (x, axis))
+    node.meta["val"] = fake_of(value(x), axis) if fake_of else value(x)
     return node
+
+
+def _as_saved(x: Any, axis: int) -> Any:
+    """A fake tensor with the strides that `innermost` really gives it."""
+    return x.as_strided(x.shape, _strides_with_innermost(x, axis))
+
+
+def _strides_with_innermost(x: Any, axis: int) -> tuple[Any, ...]:
+    return torch.empty_permuted(x.shape, _with_last(axis, x.dim()), device="meta").stride()
 
 
 def add_permuted(x: Node) -> Node:
@@ -69,11 +98,11 @@ def lies_channels_last(x: Any) -> bool:
 def channels_last(x: Node) -> Node:
     """x as the operator takes it. All its convolutions share one copy, if there has to be one."""
     ordered = next((user for user in x.users if user.target is innermost and user.args[1] == CHANNEL_AXIS), None)
-    return add_permuted(ordered or _add_innermost(x, CHANNEL_AXIS, value(x)))
+    return add_permuted(ordered or _add_innermost(x, CHANNEL_AXIS))
 
 
 def _channel_axis(node: Node, axes: dict[Node, int]) -> int | None:
-    if node.target is channels_first or any(user.target is innermost for user in node.users):
+    if is_view_of_ours(node) or any(user.target is innermost for user in node.users):
         return CHANNEL_AXIS
     source = next((each for each in node.all_input_nodes if each in axes), None)
     if source is None or node.op != "call_function":
@@ -83,9 +112,7 @@ def _channel_axis(node: Node, axes: dict[Node, int]) -> int | None:
         return [axis % rank for axis in node.args[1]].index(axes[source])
     if is_tensor(node) and is_tensor(source) and value(node).dim() != value(source).dim():
         return None
-    keeps_axes = (
-        is_pointwise(node) or node.target is operator.getitem or any(each in str(node.target) for each in KEEP_AXES)
-    )
+    keeps_axes = is_pointwise(node) or is_pooling(node) or node.target in KEEP_AXES
     return axes[source] if keeps_axes else None
 
 
@@ -110,7 +137,7 @@ def save_channels_last(graph: Any) -> None:
         node = results[index]
         if not (is_tensor(node) and node in axes and node.op == "call_function" and is_dense(x := value(node))):
             continue
-        strides = torch.empty_permuted(x.shape, _with_last(axes[node], x.dim()), device="meta").stride()
+        strides = _strides_with_innermost(x, axes[node])
         if is_static((*strides, *x.stride())) and StorageWeakRef(x.untyped_storage()) not in fixed:
-            results[index] = _add_innermost(node, axes[node], x.as_strided(x.shape, strides))
+            results[index] = _add_innermost(node, axes[node], _as_saved)
     output.args = (tuple(results),)

@@ -38,6 +38,11 @@ def is_pointwise(node: Node) -> bool:
     return node.target is CONVERT or (is_operator(node.target) and torch.Tag.pointwise in node.target.tags)
 
 
+def is_pooling(node: Node) -> bool:
+    """They have no tag, and Inductor has some of its own among the `prims`."""
+    return is_operator(node.target) and node.target.namespace in ("aten", "prims") and "_pool" in node.target.name()
+
+
 def unconverted(node: Node, dtype: Any) -> Node:
     """What the node converts, if that has this dtype. Else the node."""
     return node.args[0] if node.target is CONVERT and value(node.args[0]).dtype == dtype else node

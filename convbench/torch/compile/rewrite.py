@@ -63,7 +63,7 @@ def _replace(convolution: Convolution, epilogue: Epilogue, operands: dict[str, N
         tensors = [_as_operand(node, role in convolution.given_roles) for role, node in operands.items()]
         call = add_node(graph, OPERATOR, tensors, layer.text, _add_extents(convolution.shaped_like))
     call.meta |= {name: kept for name, kept in convolution.call.meta.items() if name in ("stack_trace", "custom")}
-    result.target, result.args, result.kwargs = layouts.channels_first, (call,), {}
+    layouts.become_view_of(result, call)
 
 
 def _ask_for_the_rest(backward: Node) -> None:
