@@ -122,7 +122,7 @@ class Machine:
         tile_channels = k["WGMMA_N"] if k["PIXELS_ON_M"] else 64 * k["M_REPEATS"] * k["WARPGROUPS"]
         for tile in range(t.count):
             channel, group, boxes = digits(tile // k["W_MULTICAST"], t.channel_tiles, t.groups)
-            d, w, h, n = digits(boxes * k["W_MULTICAST"] + tile % k["W_MULTICAST"], t.planes, t.across, t.down)
+            d, w, h, n = digits(boxes * k["W_MULTICAST"] + tile % k["W_MULTICAST"], t.deep, t.across, t.down)
             assert k["TILES_BY_GROUP"] or not group
             channel, w, h, n = channel * tile_channels, w * t.width, h * t.height, n * t.images.value
             overall = group * t.out_channels + channel
@@ -144,7 +144,7 @@ class Machine:
                 across, image, down = digits(column, t.pitch, t.images)
                 in_tile = across < t.width and down < t.height
                 if in_tile and w + across < t.out_width and h + down < t.out_height and n + image < t.batch:
-                    pixel = (((n + image) * t.planes.value + d) * t.out_height + h + down) * t.out_width + w + across
+                    pixel = (((n + image) * t.deep.value + d) * t.out_height + h + down) * t.out_width + w + across
                     if e["residual"]:
                         terms["residual"] = self.at(e["residual"])[pixel * e["residual_pitch"] + overall :][
                             : len(values)

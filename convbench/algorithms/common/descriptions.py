@@ -7,7 +7,7 @@ from convbench.plan.kernel import Description
 AUXILIARY_LAUNCHES = {
     "transpose": "turns tensors, as between channels first and channels last",
     "finish_splits": "adds up the splits' sums, and has the epilogue",
-    "repack": "copies inputs into rows that TMA can read",
+    "repack": "copies inputs into rows of whole, aligned 16 bytes",
     "sum_partials": "adds up the splits' partial sums",
     "bias_gradient": "sums dy over its pixels",
 }

@@ -10,6 +10,7 @@ from typing import Any
 
 from convbench.algorithms.common import gathered_wgrad
 from convbench.algorithms.common.epilogue import CLAMPS
+from convbench.algorithms.common.repack import AlignedInputs
 from convbench.device import H100, Device
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
@@ -106,6 +107,12 @@ def transposes_us(case: Case, operands: Sequence[Operand], fit: Coefficients) ->
     spilled_bytes = max(0, moved_bytes - k.resident_share * case.device.l2_bytes)
     cost_bytes = k.memory_share * moved_bytes + k.spilled_memory_share * spilled_bytes
     return k.launch_us * len({each.written for each in operands}) + 1e6 * cost_bytes / case.device.memory_bytes_per_s
+
+
+def repack_us(case: Case, inputs: AlignedInputs, fit: Coefficients) -> float:
+    if not inputs.workspace_bytes:
+        return 0
+    return fit.repack.start_us + fit.repack.memory_share * 1e6 * inputs.workspace_bytes / case.device.memory_bytes_per_s
 
 
 def partials_us(case: Case, partial_bytes: int, fit: Coefficients) -> float:

@@ -5,19 +5,12 @@ from math import gcd, prod
 from convbench.algorithms.common.estimates import CYCLES_PER_US, epilogue_cycles, overlapped
 from convbench.algorithms.hopper.output import StagingBuffer
 from convbench.algorithms.hopper.packed import PackedStream
-from convbench.algorithms.hopper.repack import TmaInputs
 from convbench.algorithms.hopper.tiles import Tiling
 from convbench.plan.case import Case
 from convbench.plan.kernel import Coefficients
 from convbench.plan.sizes import ceil_div
 
 GPC_SMS = 16  # requests for one line from within a GPC are served together
-
-
-def repack_us(case: Case, inputs: TmaInputs, fit: Coefficients) -> float:
-    if not inputs.workspace_bytes:
-        return 0
-    return fit.repack.start_us + fit.repack.memory_share * 1e6 * inputs.workspace_bytes / case.device.memory_bytes_per_s
 
 
 def store_cycles(case: Case, staging: StagingBuffer, sums: int, fit: Coefficients) -> float:

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from convbench.algorithms.common.occupancy import shared_budget_bytes
+from convbench.algorithms.common.repack import Rows
 from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, MAX_X_SLOTS, pipeline_binary, slots_argument, threads_of
-from convbench.algorithms.hopper.repack import Rows
 from convbench.plan.case import Case
 from convbench.plan.launch import SWIZZLE_REPEAT_BYTES, Binary, TensorMap, swizzle_of
 from convbench.plan.sizes import ceil_div, round_up

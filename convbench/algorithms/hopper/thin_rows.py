@@ -1,6 +1,6 @@
 """The host's side of thin_rows.cuh: a patch as raw rows."""
 
-from convbench.algorithms.hopper.repack import Rows
+from convbench.algorithms.common.repack import Rows
 from convbench.plan.case import Case, require
 from convbench.plan.launch import MAP_ELEMENT_BYTES, MAX_BOX, TensorMap
 from convbench.plan.sizes import CHUNK_BYTES, ceil_div, round_up

@@ -11,7 +11,7 @@ def im2col_words(case: Case, c: Config) -> Description:
     return Description(
         "implicit GEMM with mma.sync",
         f"{c.pixels} pixels by {c.channels} channels, on {Shape(case, c).threads // 32} warps",
-        copied_by_threads(Gathering(case).vector_bytes) + ", through the L1" * c.through_l1,
+        copied_by_threads(Gathering(case, c.repacks).vector_bytes) + ", through the L1" * c.through_l1,
         f"{c.stages}, of {c.row_bytes} bytes of the depth each",
         f"{c.splits} blocks share a tile's depth (split-K)" if c.splits > 1 else UNSPLIT,
     )

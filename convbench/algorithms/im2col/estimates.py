@@ -3,7 +3,14 @@
 from math import prod
 
 from convbench.algorithms.common import gathered_wgrad
-from convbench.algorithms.common.estimates import gathered_wgrad_us, grid_us, overlapped, partials_us, transposes_us
+from convbench.algorithms.common.estimates import (
+    gathered_wgrad_us,
+    grid_us,
+    overlapped,
+    partials_us,
+    repack_us,
+    transposes_us,
+)
 from convbench.algorithms.im2col.im2col import Config, Gathering, Shape
 from convbench.algorithms.im2col.splits import partial_bytes
 from convbench.plan.case import Case
@@ -12,13 +19,15 @@ from convbench.plan.kernel import Coefficients
 
 def _other_launches_us(case: Case, c: Config, fit: Coefficients) -> float:
     time_us = partials_us(case, partial_bytes(case, c.splits), fit) + fit.gradient.launch_us * (c.splits > 1)
-    if Gathering(case).transposes_weights:
+    gathering = Gathering(case, c.repacks)
+    time_us += repack_us(case, gathering.inputs, fit)
+    if gathering.transposes_weights:
         time_us += transposes_us(case, [each for each in case.original.operands if each.role == "w"], fit)
     return time_us
 
 
 def im2col_us(case: Case, c: Config, fit: Coefficients) -> float:
-    s, k, copy_bytes = Shape(case, c), fit.im2col, Gathering(case).vector_bytes
+    s, k, copy_bytes = Shape(case, c), fit.im2col, Gathering(case, c.repacks).vector_bytes
     steps = s.steps * case.filter_taps / (prod(case.taps) * case.phases)  # the mean of all phases
     products = c.pixels * c.channels * c.row_bytes / k.product_bytes_per_cycle
     copies = (c.pixels + c.channels) * c.row_bytes * (k.copy_cycles / copy_bytes + k.copy_cycles_per_byte)

@@ -1,6 +1,8 @@
 """Implicit GEMM on the tensor cores, gathered by the threads: see kernels/im2col/im2col.cu."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from math import gcd
 from typing import NamedTuple
@@ -10,12 +12,13 @@ from convbench.algorithms.common.gather import gather_parameters, gather_vector,
 from convbench.algorithms.common.geometry import portable_plan
 from convbench.algorithms.common.long_sum import segment_on_tensor_cores
 from convbench.algorithms.common.occupancy import resident_blocks
+from convbench.algorithms.common.repack import AlignedInputs, pixel_rows, tap_rows
 from convbench.algorithms.common.scatter import phases_argument, require_few_phases, scatter_parameters
 from convbench.algorithms.common.transpose import transposing_weights
 from convbench.algorithms.im2col.splits import finishing, partial_bytes, split_pitch
-from convbench.plan.case import Case, remembered, require
+from convbench.plan.case import Case, Refusal, remembered, require
 from convbench.plan.kernel import HOPPER
-from convbench.plan.launch import WORKSPACE, Launch, Plan
+from convbench.plan.launch import WORKSPACE, Plan
 from convbench.plan.sizes import CHUNK_BYTES, K_STEP_BYTES, PLACEMENT_BYTES, ceil_div, round_up
 from convbench.plan.structs import Pointer, StructType
 
@@ -38,9 +41,11 @@ WARPS = {
     (256, 128): (4, 2),
 }
 PIPELINES = ((64, 2), (64, 4), (128, 3), (128, 5))  # bytes of depth in a stage, and stages
+MAX_DEPTH = 2**31 - 2**16
 MAX_THREAD_ROWS = 32  # of x: a word has a bit for each
 MAX_SPLITS, LEAST_SPLIT_BYTES = 32, 512  # a split takes at least so much of the depth
 MAX_CACHED_PIXEL_BYTES = 256  # of a tap. With more, the L1 has lost a pixel by the time that the next tap reads it
+MAX_NARROW_BYTES = 4  # of a copy. Wider ones cost less than repacking does
 
 Work = StructType(SOURCE, "Work")
 
@@ -52,14 +57,26 @@ class Config(NamedTuple):
     stages: int
     splits: int = 1  # blocks that share a tile's depth
     through_l1: int = 0  # whether x is kept in the L1
+    repacks: int = 0  # whether a first launch copies x and w, and pads their channels to whole chunks
+
+
+def _on_copies(case: Case, inputs: AlignedInputs) -> Case:
+    """The channels that pad them are zeros in both, and add nothing."""
+    problem = replace(case.problem, in_channels=round_up(case.group_in, case.per_chunk))
+    copied = case.derived(problem, {role: each for role, each in case.layout.items() if role not in ("x", "w")})
+    copied.x, copied.w = inputs.x.pointer, inputs.other.pointer
+    return copied
 
 
 @remembered
 class Gathering:
-    """How a case's operands are copied, whatever the configuration."""
+    """How a case's operands are copied, whatever the tile."""
 
-    def __init__(self, plain: Case) -> None:
-        self.case = case = plain if plain.problem.groups > 1 or plain.scatter else folded(plain)
+    def __init__(self, plain: Case, repacks: int) -> None:
+        self.is_one_product = plain.problem.groups == 1 and not plain.scatter
+        case = folded(plain) if self.is_one_product else plain
+        self.inputs = AlignedInputs(case, pixel_rows(case), bool(repacks), tap_rows(case), bool(repacks))
+        self.case = case = _on_copies(case, self.inputs) if repacks else case
         # Those of a scatter lie the other way round, unless one of their sides has length 1.
         self.transposes_weights = bool(case.scatter) and min(case.group_in, case.filter_taps * case.group_out) > 1
         self.vector = case.x_vector(case.group_in) if self.transposes_weights else gather_vector(case)
@@ -74,7 +91,7 @@ class Shape:
     """What follows from a configuration."""
 
     def __init__(self, plain: Case, c: Config) -> None:
-        self.gathering = Gathering(plain)
+        self.gathering = Gathering(plain, c.repacks)
         case, vector_bytes = self.gathering.case, self.gathering.vector_bytes
         self.warps_down, self.warps_across = WARPS[c.pixels, c.channels]
         self.threads = 32 * self.warps_down * self.warps_across
@@ -112,17 +129,29 @@ def _gains_from_stages(case: Case, s: Shape, stages: int) -> bool:
     return s.all_steps > 1 if stages < 5 else s.all_steps > 4 and s.tiles <= case.device.sms
 
 
-def configs(case: Case) -> Iterator[Config]:
-    require_few_phases(case)
-    require(case.depth < 2**31 - 2**16, "it counts the depth in 31 bits")
+def _tilings(case: Case, repacks: int) -> Iterator[Config]:
     for (pixels, channels), (row_bytes, stages) in product(WARPS, PIPELINES):
         if channels >= 2 * max(16, case.group_out):
             continue
-        c = Config(pixels, channels, row_bytes, stages)
+        c = Config(pixels, channels, row_bytes, stages, repacks=repacks)
         s = Shape(case, c)
         if s.fits and (stages == 2 or _gains_from_stages(case, s, stages)):
             for splits, through_l1 in product(sorted(_split_counts(case, c)), range(1 + s.gathering.rereads_x)):
                 yield c._replace(splits=splits, through_l1=through_l1)
+
+
+def configs(case: Case) -> Iterator[Config]:
+    require_few_phases(case)
+    require(case.depth < MAX_DEPTH, "it counts the depth in 31 bits")
+    yield from _tilings(case, repacks=0)
+    in_place = Gathering(case, 0)
+    if (
+        in_place.is_one_product
+        and in_place.vector_bytes <= MAX_NARROW_BYTES
+        and case.depth * case.per_chunk < MAX_DEPTH
+    ):
+        with suppress(Refusal):  # of a tensor that is too large to copy
+            yield from _tilings(case, repacks=1)
 
 
 def resized(case: Case, c: Config) -> Config | None:
@@ -133,9 +162,10 @@ def resized(case: Case, c: Config) -> Config | None:
 
 def plan(plain: Case, c: Config) -> Plan:
     s = Shape(plain, c)
-    case = s.gathering.case
-    before, places = list[Launch](), dict[str, Pointer]()
-    workspace_bytes = round_up(partial_bytes(case, c.splits), PLACEMENT_BYTES)
+    case, inputs = s.gathering.case, s.gathering.inputs
+    before, places = list(inputs.launches), dict[str, Pointer]()
+    partials = Pointer(WORKSPACE, inputs.workspace_bytes)
+    workspace_bytes = inputs.workspace_bytes + round_up(partial_bytes(case, c.splits), PLACEMENT_BYTES)
     if s.gathering.transposes_weights:
         places[case.w.role] = Pointer(WORKSPACE, workspace_bytes)
         before += transposing_weights(case, places[case.w.role])
@@ -147,7 +177,7 @@ def plan(plain: Case, c: Config) -> Plan:
         split_blocks=s.tiles,
         phase_blocks=s.phase_tiles,
         splits=c.splits,
-        partials=Pointer(WORKSPACE) if c.splits > 1 else 0,
+        partials=partials if c.splits > 1 else 0,
         split_pitch=split_pitch(case),
     )
     y_vector = case.y_vector(case.group_out)
@@ -173,5 +203,5 @@ def plan(plain: Case, c: Config) -> Plan:
         X_THROUGH_L1=c.through_l1,
         Y_VECTOR=y_vector,
     )
-    after = [finishing(case, c.splits, Pointer(WORKSPACE))] if c.splits > 1 else []
+    after = [finishing(case, c.splits, partials)] if c.splits > 1 else []
     return Plan((*before, own.redirected(places), *after), workspace_bytes)

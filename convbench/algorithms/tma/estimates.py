@@ -1,8 +1,14 @@
 """How long the kernels of the `tma` family take. `tma` also has a rougher count, which orders its tiles."""
 
-from convbench.algorithms.common.estimates import CYCLES_PER_US, coefficients_for, epilogue_cycles, overlapped
+from convbench.algorithms.common.estimates import (
+    CYCLES_PER_US,
+    coefficients_for,
+    epilogue_cycles,
+    overlapped,
+    repack_us,
+)
 from convbench.algorithms.common.occupancy import cluster_sms
-from convbench.algorithms.hopper.estimates import GPC_SMS, packed_us, planes_cost, repack_us, store_cycles
+from convbench.algorithms.hopper.estimates import GPC_SMS, packed_us, planes_cost, store_cycles
 from convbench.algorithms.hopper.thin_rows import reads_words
 from convbench.algorithms.tma import tma_thin
 from convbench.algorithms.tma.gemm import Gemm

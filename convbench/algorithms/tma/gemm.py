@@ -4,8 +4,8 @@ from functools import lru_cache
 from math import prod
 
 from convbench.algorithms.common.folding import folded
+from convbench.algorithms.common.repack import AlignedInputs, Rows, pixel_rows, tap_rows
 from convbench.algorithms.hopper.pipeline import panel_channels, require_hopper_limits
-from convbench.algorithms.hopper.repack import Rows, TmaInputs
 from convbench.plan.case import Case, require
 from convbench.plan.channels_first import output_planes
 from convbench.plan.launch import CORNER_LIMITS, MAX_CLUSTER, MAX_TRAVERSAL_STRIDE
@@ -78,7 +78,8 @@ class Gemm:
         self.runs_fit = all(-limit <= c < limit for c in self.lower + self.upper) and max(p.reach) < 2 * limit
         self.runs_fit &= self.phases == 1 and not self.x_planes  # a phase's pixels are no run in the output
 
-        extents, strides = [*case.size[::-1], p.batch], [*case.x_strides[::-1], case.x_batch_stride]
+        pixels = pixel_rows(case)
+        extents, strides = list(pixels.extents), list(pixels.strides)
         if self.group_axis:
             extents[2], strides[2] = self.groups, self.group_in
         copy_x = case.x_vector(*strides) < case.per_chunk and not self.x_planes
@@ -88,13 +89,12 @@ class Gemm:
         w = self._weight_rows()
         copy_w = self.tf32x3 or (case.scatter is not None and not self.w_transposed)
         copy_w |= case.w_vector(w.length) < case.per_chunk
-        self.inputs = TmaInputs(case, x, copy_x, w, copy_w)
+        self.inputs = AlignedInputs(case, x, copy_x, w, copy_w)
 
     def _weight_rows(self) -> Rows:
         case, p, parts = self.case, self.case.problem, 1 + self.tf32x3
         if not case.scatter:
-            extents = self.taps, self.groups * p.out_channels, 1, 1
-            return Rows(case.w, p.in_channels, extents, (p.in_channels, p.depth, 0, 0), parts)
+            return tap_rows(case, self.groups)._replace(parts=parts)
         in_pitch = case.filter_taps * p.out_channels
         group_pitch = p.in_channels * in_pitch
         if self.w_transposed:

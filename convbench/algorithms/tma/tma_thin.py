@@ -7,9 +7,9 @@ from math import prod
 from typing import Any, NamedTuple
 
 from convbench.algorithms.common.folding import folded
+from convbench.algorithms.common.repack import AlignedInputs
 from convbench.algorithms.hopper.packed import BlockShape, PackedStream
 from convbench.algorithms.hopper.pipeline import require_hopper_limits
-from convbench.algorithms.hopper.repack import TmaInputs
 from convbench.algorithms.hopper.thin_rows import FEW_CHANNELS, RawPatch, lead, raw_rows, require_thin_rows, tile_widths
 from convbench.algorithms.hopper.tiles import Tiling, even_channel_tile
 from convbench.plan.case import Case, remembered, require
@@ -86,9 +86,9 @@ def on_planes(form: Case) -> Case:
     return form.keeping_planes("x", "w", *output_planes(form)).derived(stacked, layout)
 
 
-def inputs_of(form: Case) -> TmaInputs:
+def inputs_of(form: Case) -> AlignedInputs:
     case = _in_long_rows(form)
-    return TmaInputs(case, *raw_rows(case))
+    return AlignedInputs(case, *raw_rows(case))
 
 
 def _preferred_widths(case: Case, positions: int) -> list[list[int]]:

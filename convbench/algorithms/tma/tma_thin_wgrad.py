@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from convbench.algorithms.common.gradient import Gradient, split_counts
 from convbench.algorithms.common.occupancy import resident_blocks
+from convbench.algorithms.common.repack import AlignedInputs
 from convbench.algorithms.hopper.pipeline import panel_channels, require_hopper_limits, threads_of
 from convbench.algorithms.hopper.pixel_steps import K_STEP_PIXELS, Box, StepRing, box_counts, dy_rows, pixel_map
-from convbench.algorithms.hopper.repack import TmaInputs
 from convbench.algorithms.hopper.thin_rows import (
     FEW_CHANNELS,
     RawPatch,
@@ -72,8 +72,8 @@ def _filled_depth(case: Case) -> int:
     return case.taps[0] * case.taps[1] * _filled_run(case)
 
 
-def inputs_of(case: Case) -> TmaInputs:
-    return TmaInputs(case, *raw_rows(case), *dy_rows(case))
+def inputs_of(case: Case) -> AlignedInputs:
+    return AlignedInputs(case, *raw_rows(case), *dy_rows(case))
 
 
 @remembered

@@ -1,8 +1,8 @@
 """How long the weight gradients of the `tma` family take."""
 
-from convbench.algorithms.common.estimates import CYCLES_PER_US, gradient_us, overlapped
+from convbench.algorithms.common.estimates import CYCLES_PER_US, gradient_us, overlapped, repack_us
 from convbench.algorithms.common.occupancy import cluster_sms
-from convbench.algorithms.hopper.estimates import GPC_SMS, repack_us
+from convbench.algorithms.hopper.estimates import GPC_SMS
 from convbench.algorithms.hopper.pixel_steps import K_STEP_PIXELS
 from convbench.algorithms.hopper.thin_rows import reads_words
 from convbench.algorithms.tma import tma_thin_wgrad

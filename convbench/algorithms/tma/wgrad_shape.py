@@ -8,9 +8,9 @@ from typing import NamedTuple
 from convbench.algorithms.common.folding import folded
 from convbench.algorithms.common.long_sum import MAX_TERMS
 from convbench.algorithms.common.occupancy import resident_blocks
+from convbench.algorithms.common.repack import AlignedInputs, Rows
 from convbench.algorithms.hopper.pipeline import BARRIER_BYTES, LEAST_SPARE_REGISTERS, require_hopper_limits, threads_of
 from convbench.algorithms.hopper.pixel_steps import Box, StepRing, box_counts, dy_rows, x_rows
-from convbench.algorithms.hopper.repack import Rows, TmaInputs
 from convbench.plan.case import Case, require
 from convbench.plan.launch import MAX_BOX, MAX_TRAVERSAL_STRIDE, SWIZZLE_REPEAT_BYTES
 from convbench.plan.sizes import ceil_div, dense_strides, evened, round_up
@@ -73,7 +73,7 @@ class Product:
         self.bundle_in, self.bundle_out = self.bundle_groups * case.group_in, self.bundle_groups * case.group_out
         self.out_channels = plain.problem.out_channels
 
-        self.inputs = TmaInputs(case, *x_rows(case, groups), *dy_rows(case, groups))
+        self.inputs = AlignedInputs(case, *x_rows(case, groups), *dy_rows(case, groups))
         self.x, self.dy = self.inputs.x, self.inputs.other
         self.tap_pitch = dense_strides((*case.taps, case.group_in))[:3]
         if _shiftable_taps(case, 2) > _shiftable_taps(case, 1):

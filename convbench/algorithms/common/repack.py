@@ -1,4 +1,4 @@
-"""Copies of a kernel's inputs in rows that TMA can read: see kernels/hopper/repack.cu."""
+"""Copies of a kernel's inputs in rows of whole, aligned chunks: see kernels/common/repack.cu."""
 
 from math import gcd, prod
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from convbench.plan.sizes import CHUNK_BYTES, PLACEMENT_BYTES, ceil_div, round_u
 from convbench.plan.structs import Pointer, Struct, StructType
 from convbench.problem import Axes
 
-SOURCE = "hopper/repack.cu"
+SOURCE = "common/repack.cu"
 THREADS = 256
 
 Copy = StructType(SOURCE, "Copy")
@@ -26,7 +26,19 @@ class Rows(NamedTuple):
     step: int = 1  # from one element of a row to the next. Only a copy can read others than 1
 
 
-class TmaInputs:
+def pixel_rows(case: Case) -> Rows:
+    """x, a row for each pixel."""
+    extents, strides = (*case.size[::-1], case.problem.batch), (*case.x_strides[::-1], case.x_batch_stride)
+    return Rows(case.x, case.problem.in_channels, extents, strides)
+
+
+def tap_rows(case: Case, groups: int = 1) -> Rows:
+    """The weights of a gather, a row for each tap. The case is that of one group."""
+    p = case.problem
+    return Rows(case.w, p.in_channels, (prod(p.kernel), groups * p.out_channels, 1, 1), (p.in_channels, p.depth, 0, 0))
+
+
+class AlignedInputs:
     """Where a kernel finds x and its other input: in place, or in the workspace, where a first launch copies them."""
 
     def __init__(self, case: Case, x: Rows, copy_x: bool, other: Rows | None = None, copy_other: bool = False) -> None:

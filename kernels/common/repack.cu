@@ -1,4 +1,4 @@
-// Copies one or two tensors into rows that TMA can read: 16-byte aligned, and filled up with zeros.
+// Copies one or two tensors into rows that are 16-byte aligned, and filled up with zeros, for TMA or wide loads.
 // A row's elements may lie `step` apart in the source, which transposes it.
 // With `parts` 2 a tensor is also split into its Tf32Parts, the low parts behind all the high ones.
 //
