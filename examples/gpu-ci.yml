@@ -1,5 +1,5 @@
 # Sweeps a pull request and its base on one GPU, and fails on a regression. Copy it to .github/workflows/.
-# The runner needs Python 3.11 or later and an NVIDIA driver.
+# The runner needs Python 3.14 and an NVIDIA driver.
 #
 # A pull request can bring a workflow of its own, so only a setting can keep forks off the runner. Put the runner in a
 # runner group named convbench-gpu, and limit that group's workflow access to this file on the default branch:
@@ -24,13 +24,13 @@ jobs:
       group: convbench-gpu
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           ref: ${{ github.event.pull_request.head.sha }}
           path: new
           fetch-depth: 0
           persist-credentials: false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           ref: ${{ github.event.pull_request.base.sha }}
           path: base
@@ -48,7 +48,7 @@ jobs:
           # Compiled kernels and cuDNN's plans outlive the job. Times are always measured afresh.
           export CONVBENCH_CACHE="$RUNNER_TOOL_CACHE/convbench"
           for side in base new; do
-            python3 -m venv "$side/.venv"
+            python3.14 -m venv "$side/.venv"
             "$side/.venv/bin/pip" install --quiet "./$side"
             # Status 1 is a finding in the results, which the next step judges.
             "$side/.venv/bin/convbench" sweep "$side/configs/resnet.yaml" -o "$RUNNER_TEMP/$side.csv" || [ $? -eq 1 ]
@@ -61,7 +61,7 @@ jobs:
 
       - name: Keep the results
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: convbench-results
           path: ${{ runner.temp }}/*.csv

@@ -9,8 +9,7 @@ from numpy_conv import DTYPES, convolve
 from convbench import Problem
 from convbench.algorithms import ALGORITHMS, ranked
 from convbench.bench.baseline.catalogue import sequel_of
-from convbench.bench.baseline.library import cudnn
-from convbench.bench.baseline.plans import fusions_of
+from convbench.bench.baseline.plans import CudnnPlans, Fusion, fusions_of
 from convbench.bench.baseline.trial import shrunk
 from convbench.bench.buffers import needed_bytes, set_count
 from convbench.bench.job import Label
@@ -106,8 +105,15 @@ def test_a_slow_kernel_is_screened_only_as_far_as_it_may_win():
     assert [worth_screening("direct", screened(tma=[50], direct=[99] * n)) for n in (2, 3)] == [True, False]
 
 
-def test_the_frontend_plans_in_its_compiled_graph_which_merges_no_plans():
-    assert cudnn.pygraph is cudnn._pybind_module.pygraph
+@pytest.mark.gpu
+@pytest.mark.parametrize("direction", ["forward", "dgrad", "wgrad"])
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+def test_the_frontend_merges_none_of_cudnns_plans(dtype, direction):
+    layer = {"batch": 8, "in_channels": 64, "out_channels": 64, "size": [28, 28], "kernel": 3}
+    plans = CudnnPlans.for_baseline(Problem(dtype=dtype, direction=direction, **layer), Fusion.PLAIN)
+    compiled = plans._graph._lowered_graph
+    assert set(plans.names) == set(map(compiled.get_plan_name_at_index, range(compiled.get_execution_plan_count())))
+    assert len(plans.names) > 3
 
 
 @pytest.mark.parametrize("stride", [8, 32])
