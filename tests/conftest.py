@@ -11,6 +11,8 @@ from convbench.errors import NoGpuError
 pytest.register_assert_rewrite("array_kits", "compile_cases", "library_cases", "torch_cases")
 pytest_plugins = ["stand_in_launcher"]
 
+MAX_WORKERS = 4
+
 
 def pytest_configure(config):
     environment = pytest.MonkeyPatch()
@@ -22,13 +24,24 @@ def pytest_configure(config):
         environment.setenv("CONVBENCH_CACHE", folder.name)
 
 
-def pytest_collection_modifyitems(items):
+def why_no_gpu():
     try:
         describe(0)
     except NoGpuError as error:
+        return str(error)
+    return ""
+
+
+def pytest_xdist_auto_num_workers():
+    """With a GPU the tests run in one process, since a sweep needs it to itself."""
+    return min(MAX_WORKERS, len(os.sched_getaffinity(0))) if why_no_gpu() else 0
+
+
+def pytest_collection_modifyitems(items):
+    if reason := why_no_gpu():
         for item in items:
             if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason=str(error)))
+                item.add_marker(pytest.mark.skip(reason=reason))
 
 
 def pytest_addoption(parser):

@@ -65,7 +65,9 @@ def test_the_limits_hold_for_another_measurement():
 
 
 @pytest.mark.parametrize(("section", "factor", "figure"), [("tma", 2, "place"), ("packed", 3, "grouped loss")])
-def test_spoilt_coefficients_fail_the_replay(results, section, factor, figure):
+def test_spoilt_coefficients_fail_the_replay(section, factor, figure):
+    results = [read_results(path) for path in (ROOT / "results/h100/resnext50.csv", ASSORTED)]
+    assert figure not in past_limits(results)
     with on_trial(H100.name, STORED | {section: scrambled(section, factor)}):
         assert figure in past_limits(results)
     assert vars(getattr(coefficients_for(H100.name), section)) == STORED[section]

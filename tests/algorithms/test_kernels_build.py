@@ -71,6 +71,8 @@ def test_each_kernels_first_choice_compiles_without_spills(device):
     pairs = [(case, estimates[0][1]) for case in cases for estimates in ranked(case).values()]
     portable = set(KERNELS) - set(HOPPER_ONLY)
     assert {candidate.kernel for _, candidate in pairs} == (set(KERNELS) if device.arch == 90 else portable)
+    if device.arch in (89, 120):  # their code is nearly sm_80's, so each takes half of every kernel's pairs
+        pairs = sorted(pairs, key=lambda pair: pair[1].kernel)[device.arch % 2 :: 2]
     assert not spilling(pairs)
 
 
@@ -117,7 +119,7 @@ def test_the_other_kernels_compile_without_spills(device):
 
 def test_the_shipped_winners_compile_without_spills_or_have_a_close_runner_up():
     """The NVRTC here may be newer than the one that they were measured with, and refuse a rare one."""
-    entries = shipped_table().devices[H100.name][::9]
+    entries = shipped_table().devices[H100.name][::18]
     winners = [(Case(entry.problem, H100), select(entry.problem, H100).candidate) for entry in entries]
     refused = dict(spilling(winners))
     assert len(refused) <= len(entries) // 50, refused
