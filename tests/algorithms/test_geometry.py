@@ -109,3 +109,30 @@ def test_tensor_maps_tiles_and_tap_shifts_of_tma(way):
         laid_out = images(case, integer_sample(case.problem, 0, case.extras))
         memory = tma_model.run_plan(case, candidate.plan(case), laid_out)
         assert not mismatch(case, laid_out["y"], memory), (case.problem, case.layout, candidate)
+
+
+def test_im2col_finds_the_same_sums_in_its_repacked_inputs():
+    pairs = plain_forward(pair for pair in draw_pairs("im2col", H100, 900) if pair[1].config.repacks)
+    assert len(pairs) > 10
+    for case, candidate in pairs:
+        plan, sample = candidate.plan(case), integer_sample(case.problem, 0, case.extras)
+        machine = tma_model.Machine(images(case, sample), case.element_bytes, plan.workspace_bytes)
+        for copy in plan.launches[0].arguments:
+            machine.repack(copy)
+        x, w, _, _, geometry_argument, work = plan.launches[1].arguments
+        g = geometry_argument.fields
+        seen = Problem(
+            in_channels=g["group_in"],
+            out_channels=g["group_out"],
+            kernel=g["taps"],
+            padding_end=[pad + out * step for pad, out, step in zip(g["padding"], g["out"], g["stride"], strict=True)],
+            **{name: g[name] for name in ("batch", "size", "stride", "padding", "dilation")},
+        )
+        if partials := work.fields["partials"]:  # they must not lie over the copies
+            machine.at(partials)[:] = np.nan
+        strides_bytes = [8 * stride for stride in (g["x_batch_stride"], *g["x_stride"], 1)]
+        pixels = np.ndarray(seen.x_shape, np.float64, machine.at(x), 0, strides_bytes)
+        sums = sums_of(seen, pixels, machine.at(w)[: np.prod(seen.w_shape)].reshape(seen.w_shape))
+        deep, high, wide = g["out"]
+        expected = sums_of(case.problem, sample.x, sample.w)
+        assert np.array_equal(sums[:, :deep, :high, :wide].ravel(), expected.ravel()), (case.problem, candidate)
